@@ -1,0 +1,65 @@
+// The one way the core keeps mutable state.
+//
+// Hooks run before the core's constructors, after its destructors, and in children forked at any instant. So a Shared
+// is constant-initialised, builds its value on first use and never destroys it. Its lock holds the owner's pid: a child
+// that inherits it locked takes it over and starts afresh. Fork handlers would do too, but taking a lock in one can
+// deadlock against a preloaded allocator's own.
+#pragma once
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+
+namespace gpushim {
+
+enum class AfterFork { reset, keep };
+
+template <class T, AfterFork after_fork = AfterFork::reset>
+class Shared {
+  struct Unlock {
+    std::atomic<pid_t>* holder;
+    void operator()(T* /*value*/) const { holder->store(0, std::memory_order_release); }
+  };
+
+ public:
+  // Holds the lock while it lives. Never keep one across a call into the driver or the dynamic loader.
+  using Locked = std::unique_ptr<T, Unlock>;
+
+  Locked lock() {
+    for (int spins = 0;; ++spins) {
+      if (Locked locked = try_lock()) return locked;
+      // Yielding alone would never let a holder of lower real-time priority finish.
+      spins < 64 ? sched_yield() : usleep(50);
+    }
+  }
+
+  // Null when a thread of this process holds the lock.
+  Locked try_lock() {
+    const pid_t self = getpid();
+    const pid_t previous = holder_.exchange(self, std::memory_order_acq_rel);
+    if (previous == self) return Locked(nullptr, Unlock{&holder_});
+    const bool torn = previous != 0;
+    if (node_ == nullptr || torn || (after_fork == AfterFork::reset && node_->pid != self)) {
+      try {
+        node_ = new Node{T{}, self, node_};
+      } catch (...) {
+        holder_.store(torn ? previous : 0, std::memory_order_release);
+        throw;
+      }
+    }
+    return Locked(&node_->value, Unlock{&holder_});
+  }
+
+ private:
+  struct Node {
+    T value;
+    pid_t pid;
+    Node* abandoned;  // kept reachable, or a leak checker would change the host's exit status
+  };
+  std::atomic<pid_t> holder_{0};
+  Node* node_ = nullptr;
+};
+
+}  // namespace gpushim

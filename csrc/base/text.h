@@ -1,0 +1,59 @@
+// String helpers. No iostreams: their locale set-up would run in every process that preloads the core.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace gpushim {
+
+template <class T>
+void append(std::string& out, const T& part) {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, char>) {
+    out += std::to_string(part);
+  } else {
+    out += part;
+  }
+}
+
+template <class... Parts>
+std::string cat(const Parts&... parts) {
+  std::string out;
+  (append(out, parts), ...);
+  return out;
+}
+
+template <class Range>
+std::string join(const Range& parts, std::string_view separator = ", ") {
+  std::string out;
+  std::string_view gap;
+  for (const auto& part : parts) {
+    out += gap;
+    append(out, part);
+    gap = separator;
+  }
+  return out;
+}
+
+std::string_view trim(std::string_view text);
+std::string lower(std::string_view text);
+// Splits at any of `separators`, trims each part and drops the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::string_view file_name(std::string_view path);
+std::string_view directory_name(std::string_view path);
+// Removes the decimal number that `text` starts with, and returns it.
+std::optional<int> take_number(std::string_view& text);
+// A variable's value; empty when it is unset.
+std::string_view environment(const char* name);
+
+// Rewrites each byte that is not valid UTF-8 as \xNN.
+std::string valid_utf8(std::string_view text);
+// As valid_utf8, and also for characters that would move a terminal's cursor or reorder its text.
+std::string printable(std::string_view text);
+// The C++ name of a symbol, or the symbol itself.
+std::string demangle(std::string_view symbol);
+
+}  // namespace gpushim

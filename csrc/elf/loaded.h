@@ -1,0 +1,91 @@
+// A view of an object that the dynamic loader has mapped and relocated: its symbols, and the slots that hold its
+// bindings. The loader has already relied on these tables, so they are trusted.
+#pragma once
+
+#include <elf.h>
+
+#include <bitset>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace gpushim::elf {
+
+// Symbol names to look for, with a filter that turns most others away after four bytes.
+class NameSet {
+ public:
+  explicit NameSet(std::span<const std::string_view> names);
+  [[nodiscard]] std::span<const std::string_view> names() const { return names_; }
+  // The position of `name` in names(), or -1.
+  [[nodiscard]] int find(const char* name) const;
+
+ private:
+  std::span<const std::string_view> names_;
+  std::bitset<1024> filter_;
+};
+
+// A word that the loader fills with a symbol's address.
+struct Slot {
+  size_t name;  // position in the NameSet
+  uint32_t symbol;
+  uintptr_t address;
+  bool is_jump;  // a PLT slot, which may still await lazy binding
+
+  [[nodiscard]] uintptr_t value() const { return *pointer_to<const uintptr_t>(address); }
+};
+
+class Loaded {
+ public:
+  Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments);
+
+  [[nodiscard]] uintptr_t base() const { return base_; }
+  [[nodiscard]] uintptr_t start() const { return start_; }
+  [[nodiscard]] uintptr_t end() const { return end_; }
+  [[nodiscard]] bool contains(uintptr_t address) const { return address >= start_ && address < end_; }
+  [[nodiscard]] std::span<const Elf64_Phdr> segments() const { return segments_; }
+  // The PROT_* flags that the loader left on the page of `address`.
+  [[nodiscard]] int protection(uintptr_t address) const;
+  [[nodiscard]] std::string_view soname() const { return soname_; }
+  [[nodiscard]] bool has_init_function() const { return has_init_function_; }
+  [[nodiscard]] bool has_constructors() const { return has_init_function_ || has_init_array_; }
+
+  // The definition that a reference to `name`, at `version` if it has one, would bind to here.
+  [[nodiscard]] const Elf64_Sym* definition(std::string_view name, std::string_view version = {}) const;
+  [[nodiscard]] bool defines(std::string_view name) const { return definition(name) != nullptr; }
+  [[nodiscard]] uintptr_t address(const Elf64_Sym& symbol) const { return base_ + symbol.st_value; }
+  // Whether `address` is this non-PIE executable's PLT entry for `name`, which stands in for the function's address.
+  [[nodiscard]] bool is_stand_in(uintptr_t address, std::string_view name) const;
+  [[nodiscard]] bool imports_any(std::span<const std::string_view> prefixes) const;
+  [[nodiscard]] std::string_view needed_version(uint32_t symbol) const;
+  [[nodiscard]] std::vector<Slot> slots(const NameSet& wanted) const;
+
+ private:
+  void read_dynamic(const Elf64_Dyn* entries);
+  // Calls `visit(index)` for each hashed symbol of this name, until it returns true.
+  template <class Visit>
+  bool any_named(std::string_view name, Visit visit) const;
+  [[nodiscard]] std::string_view defined_version(uint32_t symbol) const;
+  // Symbols below this index may be imports.
+  [[nodiscard]] uint32_t import_limit() const;
+
+  uintptr_t base_;
+  uintptr_t start_ = UINTPTR_MAX;
+  uintptr_t end_ = 0;
+  std::span<const Elf64_Phdr> segments_;
+  std::string_view soname_;
+  const Elf64_Sym* symbols_ = nullptr;
+  const char* strings_ = nullptr;
+  const uint32_t* gnu_hash_ = nullptr;
+  const uint32_t* sysv_hash_ = nullptr;
+  const Elf64_Half* versions_ = nullptr;
+  const Elf64_Verneed* needed_versions_ = nullptr;
+  const Elf64_Verdef* defined_versions_ = nullptr;
+  std::span<const Elf64_Rela> relocations_;
+  std::span<const Elf64_Rela> plt_relocations_;
+  bool has_init_function_ = false;
+  bool has_init_array_ = false;
+};
+
+}  // namespace gpushim::elf

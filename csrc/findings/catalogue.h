@@ -1,0 +1,190 @@
+// Every finding code, with what `gpushim explain` says of it. A code keeps its meaning for good.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+namespace gpushim {
+
+struct CatalogueRow {
+  std::string_view code;
+  std::string_view title;
+  std::string_view explanation;  // paragraphs, separated by newlines
+};
+
+inline constexpr auto catalogue = std::to_array<CatalogueRow>({
+    {"retry-waiting", "CUDA failed to start, and gpushim is waiting to try again",
+     "Initialising the driver, creating a context or creating a stream failed twice running, with a code that often "
+     "passes. gpushim keeps trying until GPUSHIM_RETRY (5 s by default) is spent.\n"
+     "Ctrl-C or SIGTERM ends the wait. retry-recovered or retry-exhausted follows."},
+    {"retry-recovered", "CUDA failed to start, and worked when tried again",
+     "The job goes on, and its results are not affected. Without the retry it would probably have stopped with "
+     "\"unknown error\" or \"device busy\".\n"
+     "A machine that does this often may be failing. Set GPUSHIM_LOG in every job, and `gpushim report` will show "
+     "whether the faults gather on one host."},
+    {"retry-exhausted", "CUDA failed to start, and waiting did not help",
+     "The time allowed by GPUSHIM_RETRY is spent, or a signal ended the wait. The program gets the driver's own error, "
+     "and later failures return at once until the failing call next succeeds.\n"
+     "Follow the finding's help line. If the fault is known to last longer, raise the limit: GPUSHIM_RETRY=2m."},
+
+    {"no-kernel-image", "a file has no GPU code that this GPU can run",
+     "CUDA code is compiled for particular GPUs. A cubin (sm_80) runs on its own major architecture alone, and PTX "
+     "(compute_80) on that architecture and later ones. The file has neither for this GPU, so its kernels do not run. "
+     "Programs report \"no kernel image is available\" or \"invalid device function\", or ignore the error and compute "
+     "wrong results.\n"
+     "A source path in the framework's own message is only a name compiled in at build time. It need not exist, and "
+     "it is not the cause.\n"
+     "Install a build for this GPU, or rebuild with its architecture. `gpushim scan` checks a build beforehand."},
+    {"ptx-too-new", "the driver is too old for a file's PTX",
+     "The only code that fits this GPU is PTX, which the driver must compile, and it came from a CUDA toolkit newer "
+     "than the driver.\n"
+     "Update the driver, or use a build that has a cubin for this GPU or was made by an older toolkit."},
+    {"jit-only", "the driver must compile a file's kernels before they run",
+     "The file has PTX for this GPU but no cubin. It works, but compiling a large library takes minutes and looks like "
+     "a hang. The driver keeps the result in CUDA_CACHE_PATH (~/.nv/ComputeCache by default), up to "
+     "CUDA_CACHE_MAXSIZE bytes.\n"
+     "Keep that cache between jobs, or use a build that has a cubin for this GPU."},
+    {"jit-disabled", "a file needs the PTX compiler, which is off or missing",
+     "The only code that fits this GPU is PTX, and CUDA_DISABLE_PTX_JIT forbids compiling it, or the driver cannot "
+     "find libnvidia-ptxjitcompiler.so.1.\n"
+     "Unset the variable, complete the driver's installation, or use a build that has a cubin for this GPU."},
+    {"invalid-image", "a kernel image is damaged, or is not one",
+     "The bytes are not a usable cubin, fatbin or PTX. The usual causes are a truncated download, a stale entry in a "
+     "kernel cache, and generated PTX that does not compile.\n"
+     "Reinstall or regenerate the file."},
+
+    {"allocator-mismatch", "two allocators serve code that exchanges memory",
+     "A block must be freed by the allocator that made it. Here one library is bound to a different malloc, or "
+     "operator new, than the code it calls, so the first block that crosses between them corrupts a heap. It usually "
+     "shows as a crash in free().\n"
+     "There are three common ways in: RTLD_DEEPBIND (Julia's default) with an allocator on one side only; a library "
+     "that brings its own operator new after libstdc++ was loaded locally; and an allocator linked in statically.\n"
+     "GPUSHIM_HEAL=allocator rebinds the library to the process's allocator before its constructors run. To use "
+     "another allocator throughout, start with `gpushim run --allocator NAME`. Preloading one by hand causes this very "
+     "fault in every deep-bound library."},
+    {"allocator-healed", "a library was rebound to the process's allocator",
+     "GPUSHIM_HEAL=allocator is set, and a library would have used a second allocator. gpushim pointed its allocation "
+     "functions at the process's own before its constructors ran. Its other symbols are bound as they were.\n"
+     "A library that fetches free() through dlsym escapes this repair."},
+    {"static-tls", "a library needs more static thread-local storage than is left",
+     "glibc keeps a small reserve for libraries that use initial-exec TLS and are loaded after start-up. Some, such as "
+     "Debian's jemalloc, need more, and fail with \"cannot allocate memory in static TLS block\".\n"
+     "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=BYTES raises the reserve. An allocator loaded that way does not "
+     "replace the process's own, which can lead to allocator-mismatch; `gpushim run --allocator` avoids both."},
+
+    {"no-driver", "there is no NVIDIA driver to load",
+     "libcuda.so.1 cannot be found. The CUDA runtime reports this as error 35, \"driver version is insufficient\", "
+     "just as it does an old driver. It is normal on a machine without a GPU.\n"
+     "Start a container with its GPUs (docker run --gpus all, apptainer --nv), or install the driver."},
+    {"stub-driver", "the toolkit's stub was loaded in place of the driver",
+     "The CUDA toolkit has a libcuda.so in its stubs directory, for linking only. Every call to it fails with error "
+     "34.\n"
+     "Take that directory out of LD_LIBRARY_PATH and out of run paths."},
+    {"driver-too-old", "the driver is older than the CUDA runtime needs",
+     "A runtime needs a driver of at least its own major version: 450 for CUDA 11, 525 for CUDA 12, 580 for CUDA 13. "
+     "It reports error 35 otherwise.\n"
+     "Update the driver, or install a build for the CUDA version that the driver supports."},
+    {"driver-mismatch", "libcuda and the kernel module are from different drivers",
+     "Errors 803 and 804 mean that the libcuda which was loaded does not go with the running kernel module. Either a "
+     "container's compat copy shadows the host's, or the driver was updated and the machine not restarted.\n"
+     "Take the compat directory off the library path, or restart the machine."},
+    {"no-visible-device", "CUDA sees no GPU",
+     "The machine has no GPU, this job was given none, or CUDA_VISIBLE_DEVICES selects none. The driver reads that "
+     "variable up to its first bad entry, and refuses repeats and quotes. Inside a scheduler's job, GPUs are numbered "
+     "from 0 whatever their numbers on the host.\n"
+     "Having no GPU, or hiding all of them on purpose, is only a note."},
+    {"fork-after-init", "a forked child cannot use CUDA, as its parent had initialised it",
+     "CUDA does not survive fork(). Even a query such as torch.cuda.is_available() initialises it, and every CUDA call "
+     "in a child forked afterwards fails with error 3.\n"
+     "Start workers with the spawn or forkserver method, or fork before the first CUDA call."},
+    {"gpu-memory-full", "a GPU has no free memory",
+     "When a context cannot be created, other processes hold the memory; JAX and TensorFlow take most of a card at "
+     "start-up. A failed allocation is only a note, since frameworks free their caches and try again.\n"
+     "Stop or limit the holders (XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX), or choose another GPU."},
+    {"launch-failed", "the driver refused to launch a kernel",
+     "The kernel did not run, usually because its block, grid or shared memory is beyond the GPU's limits. A program "
+     "that does not check the launch goes on with wrong results.\n"
+     "Correct the launch, and check cudaGetLastError() after it."},
+    {"context-dead", "a GPU fault has ended this process's CUDA context",
+     "After an illegal access, a failed device assertion or a hardware error, every later CUDA call in the process "
+     "fails with the same code. Only a new process recovers.\n"
+     "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds the kernel. With GPUSHIM_STRICT=context-dead a server exits "
+     "with status 86, so that its supervisor restarts it."},
+
+    {"mixed-libraries", "parts of one CUDA library come from conflicting installs",
+     "cuDNN, cuBLAS, NCCL and nvJitLink's users each expect their parts at matching versions. The dynamic loader takes "
+     "the first file of each name, so a system CUDA on LD_LIBRARY_PATH can replace one part of a wheel's set.\n"
+     "Remove the path entry that the finding names."},
+    {"missing-library", "a library that another needs cannot be found",
+     "The dynamic loader searched its paths and found no file of that name. If the file is inside a Python package, "
+     "the load works only after something else, usually PyTorch, has loaded it.\n"
+     "Import that package first, or add the directory to LD_LIBRARY_PATH."},
+    {"missing-symbol", "a library needs a symbol or version that nothing provides",
+     "The library was built against another version of a dependency than the one that was loaded: an older libstdc++ "
+     "won the search, PyTorch is another release, or the two disagree on the C++11 string ABI.\n"
+     "Let the newer library win, or rebuild against what is installed."},
+    {"stale-rpath", "a file's run path names a directory that it should not",
+     "A run path that holds the toolkit's stubs loads a driver on which every call fails. One that no longer exists is "
+     "harmless by itself, and usually a leftover of the build.\n"
+     "Relink without it, or edit it with patchelf."},
+
+    {"unsupported-arch", "nvcc cannot compile for an architecture in the list",
+     "Each CUDA release drops old GPUs and adds new ones: 12 dropped sm_35 and sm_37, and 13 everything before "
+     "sm_75.\n"
+     "Use the settings that `gpushim toolchain` prints."},
+    {"arch-not-covered", "a build would have no code for a GPU",
+     "No architecture in the list gives a cubin or PTX that this GPU can run. The build succeeds, and fails at run "
+     "time with no-kernel-image.\n"
+     "Add the GPU's architecture to the list."},
+    {"host-compiler", "the host compiler does not fit nvcc or the code",
+     "nvcc accepts a limited range of gcc and clang versions, and a build may pick another compiler than the first on "
+     "PATH, through CC, CXX or CUDAHOSTCXX.\n"
+     "Point those variables at a compiler that fits."},
+    {"cxx-standard", "the C++ standard is older than PyTorch's headers demand",
+     "PyTorch's headers stop with an error under an older standard than they were written for.\n"
+     "Build with the standard that the finding names."},
+    {"toolkit-mismatch", "nvcc is from another CUDA release than PyTorch",
+     "PyTorch refuses to build extensions with a toolkit of another major version, and warns of another minor one.\n"
+     "Point CUDA_HOME at a matching toolkit, or install the PyTorch build for this one."},
+
+    {"suspect-node", "start-up faults gather on one host or GPU",
+     "Across the logs, this host met more start-up faults than chance explains. Faults that a retry survived count "
+     "too, so that retries do not hide failing hardware. Users' own mistakes do not count.\n"
+     "Exclude the host, and look in its kernel log for Xid messages."},
+
+    {"late-attach", "gpushim was loaded after CUDA was in use",
+     "The program had already taken pointers to the driver's functions. Calls through them are neither retried nor "
+     "checked, so the absence of other findings proves nothing.\n"
+     "Import gpushim before the first CUDA call, or start the program with `gpushim run`."},
+    {"unwatched", "part of this process cannot be watched",
+     "The driver or the dynamic loader differs from what this release knows, so some calls or libraries pass unseen. "
+     "They work as they would without gpushim. It is a warning when GPUSHIM_STRICT depends on what is missed.\n"
+     "The report's coverage lists each gap. A newer gpushim or driver may close it."},
+    {"bad-option", "an option was not understood",
+     "A GPUSHIM_* variable has a bad value or a misspelt name, or the log directory cannot be written. The default is "
+     "used in its place.\n"
+     "`gpushim run --help` lists the options."},
+});
+
+// A row of the catalogue. Built from a literal, an unknown code does not compile.
+class Code {
+ public:
+  consteval Code(const char* name) : Code(find(name).value()) {}  // NOLINT(google-explicit-constructor)
+
+  static constexpr std::optional<Code> find(std::string_view name) {
+    for (size_t row = 0; row < catalogue.size(); ++row) {
+      if (catalogue[row].code == name) return Code(row);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] constexpr std::string_view name() const { return catalogue[row_].code; }
+  constexpr bool operator==(const Code&) const = default;
+
+ private:
+  constexpr explicit Code(size_t row) : row_(row) {}
+  size_t row_;
+};
+
+}  // namespace gpushim

@@ -1,0 +1,62 @@
+// What a kernel image holds, as far as its headers tell.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace gpushim::image {
+
+// A CUDA release, or a PTX ISA.
+struct Version {
+  int major = 0;
+  int minor = 0;
+
+  // From the driver API's form: 12040 is 12.4.
+  static Version from_api(int number) { return {number / 1000, number % 1000 / 10}; }
+  [[nodiscard]] std::string text() const { return std::to_string(major) + '.' + std::to_string(minor); }
+  auto operator<=>(const Version&) const = default;
+};
+
+enum class Kind : uint8_t { cubin, ptx, lto };
+enum class Variant : uint8_t { plain, specific /* sm_90a */, family /* sm_100f */ };
+enum class Packing : uint8_t { none, lz4, zstd, obfuscated };
+
+// One cubin, PTX or LTO-IR, for one architecture.
+struct Entry {
+  Kind kind = Kind::cubin;
+  Variant variant = Variant::plain;
+  Packing packing = Packing::none;
+  int arch = 0;  // 86 for sm_86
+  Version isa;   // of PTX
+  Bytes payload;
+  uint64_t unpacked_size = 0;
+};
+
+enum class Format : uint8_t { unknown, fatbin, cubin, ptx };
+
+// What one load call takes. The driver picks one of its entries.
+struct Image {
+  Format format = Format::unknown;
+  std::vector<Entry> entries;
+  Error error;  // when this is set, `entries` may be incomplete
+};
+
+// Tells the format from the first bytes. A fatbin or PTX may be followed by anything.
+Image parse(Bytes bytes);
+
+// The symbols of the kernels in an unpacked payload, at most `limit` of them.
+std::vector<std::string_view> kernel_names(Kind kind, Bytes payload, size_t limit);
+
+// "sm_90a", "compute_120" or "lto_90".
+std::string name_of(const Entry& entry);
+std::string_view name_of(Format format);
+// The distinct names of the entries of one kind, oldest architecture first.
+std::vector<std::string> architectures(const std::vector<Entry>& entries, Kind kind);
+// Such as "sm_70, sm_80; no PTX".
+std::string describe(const std::vector<Entry>& entries);
+
+}  // namespace gpushim::image

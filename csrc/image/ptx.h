@@ -1,0 +1,11 @@
+// PTX is text. After white space and comments it must start with ".version 8.4", then ".target sm_90a".
+#pragma once
+
+#include "image/image.h"
+
+namespace gpushim::image {
+
+Image parse_ptx(Bytes bytes);
+std::vector<std::string_view> ptx_kernels(Bytes bytes, size_t limit);
+
+}  // namespace gpushim::image

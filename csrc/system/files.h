@@ -1,0 +1,51 @@
+// Reading the file system through raw descriptors, none of which outlives its call or survives an exec.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace gpushim::sys {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd) : fd_(fd) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor();
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_;
+};
+
+// A regular file, mapped read-only. Anything else, such as a FIFO, is refused without blocking.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+  [[nodiscard]] Bytes bytes() const { return bytes_; }
+  [[nodiscard]] const Error& error() const { return error_; }
+
+ private:
+  Bytes bytes_;
+  Error error_;
+};
+
+// For small files and /proc. Empty when it cannot be read.
+std::string read_file(const std::string& path);
+// Sorted names, without "." and "..".
+std::vector<std::string> list_directory(const std::string& path);
+bool exists(const std::string& path);
+// With links resolved; `path` itself when that fails.
+std::string real_path(const std::string& path);
+// Creates `path` and its parents. Returns 0, or the errno.
+int make_directories(const std::string& path);
+std::string error_text(int number);
+
+}  // namespace gpushim::sys

@@ -1,0 +1,88 @@
+#include "system/gpus.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "system/files.h"
+
+namespace gpushim::sys {
+namespace {
+
+bool is_gpu_node(std::string_view name) {
+  constexpr std::string_view prefix = "nvidia";
+  if (name == "dxg") return true;  // WSL 2
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return take_number(name) && name.empty();
+}
+
+template <class Test>
+std::string first_word(const std::string& path, Test test) {
+  const std::string text = read_file(path);
+  const auto words = split(text, " \t\n");
+  const auto found = std::ranges::find_if(words, test);
+  return found == words.end() ? "" : std::string(*found);
+}
+
+Selection select_one(std::string_view entry, const Machine& machine) {
+  if (entry.starts_with('"') || entry.starts_with('\'')) return Selection::quoted;
+  const std::string name = lower(entry);
+  if (name.empty() || name[0] == '-' || name == "none" || name == "void" || name == "nodevfiles")
+    return Selection::hidden;
+  if (const auto index = take_number(entry)) {
+    return *index < machine.usable_gpus ? Selection::some : Selection::out_of_range;
+  }
+  if (entry.starts_with("MIG-")) return Selection::some;  // only the driver can list these
+  const auto abbreviates = [&](const std::string& uuid) { return lower(uuid).starts_with(name); };
+  const bool well_formed =
+      entry.starts_with("GPU-") && name.find_first_not_of("0123456789abcdef-", 4) == std::string::npos;
+  return well_formed && (machine.uuids.empty() || std::ranges::any_of(machine.uuids, abbreviates))
+             ? Selection::some
+             : Selection::unknown_name;
+}
+
+}  // namespace
+
+Machine read_machine() {
+  Machine machine;
+  for (const std::string& name : list_directory("/dev")) {
+    machine.has_uvm_node |= name == "nvidia-uvm" || name == "dxg";
+    if (!is_gpu_node(name)) continue;
+    ++machine.gpu_nodes;
+    // access() consults the device cgroup too.
+    if (access(("/dev/" + name).c_str(), R_OK | W_OK) == 0) ++machine.usable_gpus;
+  }
+  for (const std::string& address : list_directory("/proc/driver/nvidia/gpus")) {
+    // A GPU that nothing has opened yet shows question marks.
+    std::string uuid = first_word(cat("/proc/driver/nvidia/gpus/", address, "/information"), [](std::string_view word) {
+      return word.starts_with("GPU-") && word.find('?') == std::string_view::npos;
+    });
+    if (uuid.empty()) {
+      machine.uuids.clear();
+      break;
+    }
+    machine.uuids.push_back(std::move(uuid));
+  }
+  machine.module_version = first_word("/proc/driver/nvidia/version",
+                                      [](std::string_view word) { return take_number(word) && word.starts_with('.'); });
+  return machine;
+}
+
+Selection select_gpus(const char* visible_devices, const Machine& machine) {
+  if (visible_devices == nullptr) return Selection::some;
+  const std::string_view value = visible_devices;
+  const Selection first = select_one(trim(value.substr(0, value.find(','))), machine);
+  if (first != Selection::some) return first;
+  // The driver stops at the first bad entry and keeps those before it, unless one is a repeat.
+  std::vector<std::string_view> seen;
+  for (const auto entry : split(value, ",")) {
+    if (select_one(entry, machine) != Selection::some) break;
+    if (std::ranges::count(seen, entry) != 0) return Selection::repeated;
+    seen.push_back(entry);
+  }
+  return Selection::some;
+}
+
+}  // namespace gpushim::sys

@@ -1,0 +1,50 @@
+#include "system/memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+
+#include "system/files.h"
+
+namespace gpushim::sys {
+namespace {
+
+uintptr_t page_of(uintptr_t address) { return address & -static_cast<uintptr_t>(getpagesize()); }
+
+// The kernel copies the signal set before it rejects the operation, so the error tells and nothing changes. Unlike
+// process_vm_readv, no sandbox forbids this call; unlike mincore, it notices a guard page.
+bool can_read(uintptr_t address) {
+  constexpr size_t kernel_set_size = 8;
+  const uintptr_t word = address & -kernel_set_size;
+  return word != 0 && syscall(SYS_rt_sigprocmask, -1, word, nullptr, kernel_set_size) != 0 && errno == EINVAL;
+}
+
+}  // namespace
+
+Bytes readable(const void* start, size_t wanted) {
+  const uintptr_t first = address_of(start);
+  uintptr_t end = first;
+  while (end - first < wanted && can_read(end)) end = page_of(end) + getpagesize();
+  return {static_cast<const char*>(start), std::min<size_t>(wanted, end - first)};
+}
+
+bool overwrite(uintptr_t address, uintptr_t value, int protection) {
+  void* page = pointer_to<void>(page_of(address));
+  const bool locked = (protection & PROT_WRITE) == 0;
+  // Write is added to the flags: on aarch64 a symbol table shares its page with code that other threads are running.
+  if (locked && mprotect(page, getpagesize(), protection | PROT_WRITE) != 0) {
+    // A W^X policy refuses that, but not this.
+    const Descriptor memory(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
+    return memory && pwrite(memory.get(), &value, sizeof value, static_cast<off_t>(address)) == sizeof value;
+  }
+  std::atomic_ref(*pointer_to<uintptr_t>(address)).store(value);
+  if (locked) mprotect(page, getpagesize(), protection);
+  return true;
+}
+
+}  // namespace gpushim::sys

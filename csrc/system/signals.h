@@ -1,0 +1,30 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+
+namespace gpushim::sys {
+
+// Blocks signals in this thread while it lives.
+class SignalBlock {
+ public:
+  explicit SignalBlock(const sigset_t& signals) { pthread_sigmask(SIG_BLOCK, &signals, &before_); }
+  SignalBlock(const SignalBlock&) = delete;
+  SignalBlock& operator=(const SignalBlock&) = delete;
+  ~SignalBlock() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  [[nodiscard]] bool was_blocked(int signal) const { return sigismember(&before_, signal) == 1; }
+
+ private:
+  sigset_t before_{};
+};
+
+template <class... Signals>
+sigset_t signal_set(Signals... signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  (sigaddset(&set, signals), ...);
+  return set;
+}
+
+}  // namespace gpushim::sys
