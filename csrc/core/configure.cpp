@@ -1,0 +1,77 @@
+#include "core/configure.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "loader/load_hook.h"
+#include "options/current.h"
+#include "system/preload.h"
+
+namespace gpushim::core {
+namespace {
+
+constinit std::atomic<bool> passing_on{false};
+
+Error unknown_option(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const OptionSpec& spec : option_table()) {
+    if (!spec.flag.empty()) names.push_back(spec.flag);
+  }
+  return cat('"', name, "\" is not an option; they are ", join(names), " and children");
+}
+
+Error apply(const char* const* settings, Options& changed, std::optional<bool>& children) {
+  for (; settings != nullptr && settings[0] != nullptr; settings += 2) {
+    const std::string name = lower(trim(settings[0]));
+    if (settings[1] == nullptr) return cat(name, " has no value");
+    Error error;
+    if (name == "children") {
+      children = trim(settings[1]).empty() ? false : parse_switch(trim(settings[1]));
+      if (!children) error = "expected on or off";
+    } else if (const OptionSpec* spec = option_flagged(name)) {
+      error = set_option(changed, *spec, settings[1]);
+    } else {
+      return unknown_option(name);
+    }
+    if (error) return cat(name, '=', settings[1], " is not valid: ", *error);
+  }
+  return {};
+}
+
+Fields export_options() {
+  Fields variables;
+  for (const OptionSpec& spec : option_table()) {
+    const std::string value = spec.show(options());
+    if (value != spec.show({}) || !environment(spec.variable).empty()) variables.push_back({spec.variable, value});
+  }
+  return variables;
+}
+
+}  // namespace
+
+Fields configure(const char* const* settings) {
+  std::optional<bool> children;
+  std::string core = loader::core_path();
+  const Error error = change_options([&](Options& changed) {
+    const Error bad = apply(settings, changed, children);
+    return !bad && children == true ? sys::make_preloadable(core) : bad;
+  });
+  if (error) return {{"error", *error}};
+
+  const bool was_passing_on = passing_on.exchange(children.value_or(passing_on));
+  Fields variables = passing_on ? export_options() : Fields();
+  const std::string_view preloads = environment("LD_PRELOAD");
+  if (children == true) variables.push_back({"LD_PRELOAD", sys::with_core(preloads, core)});
+  if (was_passing_on && !passing_on) variables.push_back({"LD_PRELOAD", sys::without_core(preloads, core)});
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.text().c_str(), 1);
+  return {{"environment", std::move(variables)}};
+}
+
+bool children_are_watched() {
+  const std::string_view preloads = environment("LD_PRELOAD");
+  return options().enabled && sys::with_core(preloads, loader::core_path()) == preloads;
+}
+
+}  // namespace gpushim::core

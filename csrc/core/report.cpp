@@ -1,0 +1,142 @@
+#include "core/report.h"
+
+#include <map>
+
+#include "base/shield.h"
+#include "base/text.h"
+#include "core/configure.h"
+#include "driver/state.h"
+#include "findings/identity.h"
+#include "guards/guard.h"
+#include "journal/journal.h"
+#include "options/current.h"
+
+namespace gpushim::core {
+namespace {
+
+std::string_view driver_coverage(const driver::Status& status) {
+  if (status.path.empty()) return "not-loaded";
+  if (status.hooked == 0) return "unhooked";
+  return status.missed_start ? "late" : "hooked";
+}
+
+Fields coverage(const driver::Status& status) {
+  const bool enabled = options().enabled;
+  const driver::Activity activity = driver::activity();
+  std::vector<std::string> gaps = journal::gaps();
+  if (!enabled) gaps = {"GPUSHIM=off: nothing is watched"};
+  if (const int unseen = enabled ? loader::unseen_objects() : 0) {
+    gaps.push_back(cat(unseen, " libraries were loaded without calling the load hook, and are not checked yet"));
+  }
+  if (status.loaded_first && status.initialised_in == 0) {
+    gaps.emplace_back("the driver was loaded before gpushim; pointers that were taken then are not watched");
+  }
+  if (status.initialised_in != 0 && !status.has_log) {
+    gaps.emplace_back(
+        "this driver has no error log (CUDA 12.9 added it), so failed launches and kernel faults go unseen");
+  }
+  if (enabled && !children_are_watched())
+    gaps.emplace_back("spawned children are not watched; `children` changes that");
+  if (internal_failures != 0) gaps.push_back(cat("gpushim failed inside ", internal_failures.load(), " times"));
+  return {{"enabled", enabled},
+          {"preloaded", loader::core_at_start_up()},
+          {"driver", driver_coverage(status)},
+          {"hooked_functions", status.hooked},
+          {"driver_log", status.has_log},
+          {"children", children_are_watched()},
+          {"contexts", activity.contexts},
+          {"streams", activity.streams},
+          {"gaps", gaps}};
+}
+
+Value::List devices(const driver::Status& status) {
+  const auto used = driver::activity().devices_used;
+  Value::List list;
+  for (const driver::Device& device : status.devices) {
+    list.emplace_back(Fields{{"index", device.index},
+                             {"name", device.name},
+                             {"uuid", device.uuid},
+                             {"arch", cat("sm_", device.arch)},
+                             {"used", used.contains(device.index)}});
+  }
+  return list;
+}
+
+Value::List items(const Value& list) {
+  return list.as<Value::List>() != nullptr ? *list.as<Value::List>() : Value::List();
+}
+
+// "3 native, 1 jit on sm_90"
+std::string summarise_images(const Value& images) {
+  std::map<std::string, int> counts;
+  for (const Value& image : items(images)) {
+    const Value verdicts = image["verdicts"];
+    for (const auto& [arch, verdict] : *verdicts.as<Fields>()) ++counts[cat(verdict.text(), " on ", arch)];
+  }
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [what, count] : counts) parts.push_back(cat(count, ' ', what));
+  return parts.empty() ? "none seen" : join(parts);
+}
+
+std::string text_of(const Value& report) {
+  std::string out;
+  const auto line = [&](std::string_view label, const std::string& text) {
+    out += cat("  ", label, ':', std::string(11 - label.size(), ' '), printable(text), '\n');
+  };
+  const Value covered = report["coverage"];
+  const Value driver = report["driver"];
+  out = cat("gpushim ", report["version"].text(), " in process ", report["pid"].text(), '\n');
+  const std::string version = driver["cuda"].text();
+  line("driver", driver["file"].text().empty() ? "not loaded"
+                                               : cat(driver["file"].text(), version.empty() ? "" : ", CUDA " + version,
+                                                     ", ", covered["driver"].text()));
+  for (const Value& device : items(report["devices"])) {
+    line("GPU " + device["index"].text(), cat(device["name"].text(), ", ", device["arch"].text()));
+  }
+  line("created", cat(covered["contexts"].text(), " contexts, ", covered["streams"].text(), " streams"));
+  line("images", summarise_images(report["images"]));
+  line("allocator", report["allocator"]["name"].text());
+  for (const Value& gap : items(covered["gaps"])) line("not seen", gap.text());
+  const Value::List findings = items(report["findings"]);
+  line("findings", findings.empty() ? "none" : cat(findings.size()));
+  for (const Value& finding : findings) out += cat(finding["text"].text(), '\n');
+  out.pop_back();
+  return out;
+}
+
+}  // namespace
+
+Value::List with_text(const std::vector<Fields>& findings) {
+  Value::List list;
+  for (Fields record : findings) {
+    record.push_back({"text", trim(render(record))});
+    list.emplace_back(std::move(record));
+  }
+  return list;
+}
+
+Fields report() {
+  Fields fields = {{"schema", schema}, {"version", GPUSHIM_VERSION}, {"core", loader::core_path()}};
+  add_identity(fields);
+  for (const auto guard : guards::all) {
+    if (options().enabled) shielded([&] { guard().investigate(); });
+    guard().describe(fields);
+  }
+  Fields settings;
+  for (const OptionSpec& spec : option_table()) {
+    if (!spec.flag.empty()) settings.push_back({std::string(spec.flag), spec.show(options())});
+  }
+  const driver::Status status = driver::status();
+  const Value version = status.version ? Value(status.version->text()) : Value();
+  fields.insert(fields.end(),
+                {{"driver", status.path.empty() ? Value() : Fields{{"file", status.path}, {"cuda", version}}},
+                 {"devices", devices(status)},
+                 {"coverage", coverage(status)},
+                 {"options", std::move(settings)},
+                 {"findings", with_text(journal::findings())}});
+  fields.push_back({"text", text_of(fields)});
+  return fields;
+}
+
+}  // namespace gpushim::core

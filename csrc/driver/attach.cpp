@@ -1,0 +1,123 @@
+#include "driver/attach.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+
+#include "base/text.h"
+#include "driver/hooks.h"
+#include "driver/state.h"
+#include "loader/scope.h"
+
+namespace gpushim::driver {
+namespace {
+
+constinit std::atomic<const link_map*> attached{nullptr};
+
+// Another CUDA preload defines cuInit too, under a name of its own.
+bool is_driver(const loader::Object& object) {
+  const std::string_view name = object.elf.soname().empty() ? file_name(object.name) : object.elf.soname();
+  return name.starts_with("libcuda.so") && object.elf.defines("cuInit");
+}
+
+// A new version of a hooked function has a signature that cannot be guessed.
+void note_newer_forms(const loader::Object& driver, const elf::NameSet& hooked) {
+  constexpr int last_version_tried = 9;
+  for (const std::string_view name : hooked.names()) {
+    for (int version = 2; version <= last_version_tried; ++version) {
+      const std::string form = cat(name, "_v", version);
+      if (driver.elf.defines(form) && hooked.find(form.c_str()) < 0) note_unwatched(form + " is not hooked");
+    }
+  }
+}
+
+void redirect_symbols(const loader::Object& driver) {
+  int count = 0;
+  for (const Hook& hook : hooks()) {
+    const Elf64_Sym* symbol = driver.elf.definition(hook.name);
+    // Seen again without a reload, in a child that was forked in the middle of a scan.
+    if (symbol != nullptr && !driver.elf.contains(driver.elf.address(*symbol))) continue;
+    *hook.original = symbol != nullptr ? driver.elf.address(*symbol) : 0;
+    if (symbol == nullptr) continue;
+    if (loader::redirect(driver, *symbol, hook.wrapper())) {
+      ++count;
+    } else {
+      note_unwatched("the driver's symbol table cannot be written");
+    }
+  }
+  note_hooked(count);
+}
+
+// Callers that were bound before the redirection. They are matched by value: going by name would cut out another CUDA
+// preload that stands between them and the driver.
+void rebind_callers(const loader::Objects& process, const loader::Object& driver, const elf::NameSet& hooked) {
+  for (const loader::Object& object : process.all()) {
+    if (&object == &driver) continue;
+    for (const elf::Slot& slot : object.elf.slots(hooked)) {
+      const Hook& hook = hooks()[slot.name];
+      if (*hook.original == 0 || slot.value() != *hook.original || loader::rebind(object, slot, hook.wrapper()))
+        continue;
+      note_unwatched(cat(object.path(), " is bound to the driver directly"));
+    }
+  }
+}
+
+void attach(const loader::Load& load, const loader::Object& driver) {
+  const bool started_together = driver.at_start_up && loader::core_at_start_up();
+  Status fresh;
+  fresh.path = driver.path();
+  fresh.opened_by_path = loader::requested_name(driver.map).find('/') != std::string_view::npos && !driver.at_start_up;
+  fresh.loaded_first = !load.in_progress && !started_together;
+  note_attached(driver.elf, std::move(fresh));
+  set_driver_range(driver.elf.start(), driver.elf.end());
+  attached = driver.map;
+
+  std::vector<std::string_view> names;
+  for (const Hook& hook : hooks()) names.push_back(hook.name);
+  const elf::NameSet hooked(names);
+  redirect_symbols(driver);
+  rebind_callers(load.process, driver, hooked);
+  note_newer_forms(driver, hooked);
+}
+
+class Attacher final : public loader::Listener {
+  void loaded(const loader::Load& load) const override {
+    for (const loader::Object* object : load.objects) {
+      if (!is_driver(*object) || object->map == attached) continue;
+      if (attached == nullptr) {
+        attach(load, *object);
+      } else {
+        note_unwatched(cat("a second driver, ", object->path(), ", is not hooked"));
+      }
+    }
+  }
+
+  // The driver is not pinned. A program that tries a compat driver and closes it must get the real one next.
+  void unloaded(const loader::Object& object) const override {
+    if (object.map != attached) return;
+    attached = nullptr;
+    set_driver_range(0, 0);
+    for (const Hook& hook : hooks()) *hook.original = 0;
+    note_detached();
+  }
+};
+
+constinit const Attacher instance;
+
+}  // namespace
+
+const loader::Listener& attacher() { return instance; }
+
+void check_late_attach() {
+  const Status driver = status();
+  if (!driver.loaded_first || driver.initialised_in != 0 || attached == nullptr) return;
+  void* held = dlopen(driver.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (held == nullptr) return;
+  if (held == attached && started_unseen()) {
+    note_use();
+    if (note_started({"", 0})) watch_log();
+  }
+  dlclose(held);
+}
+
+}  // namespace gpushim::driver

@@ -1,0 +1,237 @@
+#include "driver/hooks.h"
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "base/bytes.h"
+#include "base/shield.h"
+#include "base/text.h"
+#include "driver/errors.h"
+#include "driver/state.h"
+
+// The linker's names for the ends of the core.
+extern "C" const char __ehdr_start[], __etext[];  // NOLINT
+
+namespace gpushim::driver {
+namespace {
+
+constinit std::span<const Listener* const> subscribers;
+constinit std::atomic<uintptr_t> driver_start{0};
+constinit std::atomic<uintptr_t> driver_end{0};
+
+template <class Event, class... Args>
+void tell(Event event, Args&&... args) {
+  for (const Listener* listener : subscribers) shielded([&] { (listener->*event)(args...); });
+}
+
+// A tail call inside the driver returns to the hook that entered it.
+bool is_own_call(uintptr_t caller) {
+  return (caller >= driver_start && caller < driver_end) ||
+         (caller >= address_of(__ehdr_start) && caller < address_of(__etext));
+}
+
+// The first argument of type T, if there is one.
+template <class T, class... Args>
+std::optional<T> pick(Args... args) {
+  std::optional<T> found;
+  const auto consider = [&](auto arg) {
+    if constexpr (std::is_same_v<decltype(arg), T>) found = found.value_or(arg);
+  };
+  (consider(args), ...);
+  return found;
+}
+
+void finish_step(const Call& call, Result& result, const std::function<Result()>& again) {
+  shielded([] { note_use(); });
+  if (result != success) tell(&Listener::may_retry, call, result, again);
+  if (result != success) return tell(&Listener::failed, call, result);
+  shielded([&] {
+    if (note_started(call)) watch_log();
+  });
+  tell(&Listener::started, call);
+}
+
+// A handler's `handle` gets the call, the driver's function and the host's arguments.
+
+template <Stage stage>
+struct Step {
+  template <class... Args>
+  static Result handle(Call call, Result (*original)(Args...), Args... args) {
+    call.stage = stage;
+    if (const auto device = pick<Ordinal>(args...)) call.device = static_cast<int>(*device);
+    const auto attempt = [&] { return original(args...); };
+    Result result = attempt();
+    finish_step(call, result, std::cref(attempt));
+    return result;
+  }
+};
+
+// cuCtxGetCurrent comes before most runtime calls, so success costs one comparison.
+struct Query {
+  template <class... Args>
+  static Result handle(const Call& call, Result (*original)(Args...), Args... args) {
+    const Result result = original(args...);
+    if (result != success) tell(&Listener::failed, call, result);
+    return result;
+  }
+};
+
+// Whether `symbol` is `base`, or a version of it such as `base`_v2.
+bool is_form_of(std::string_view symbol, std::string_view base) {
+  return symbol.starts_with(base) && (symbol.size() == base.size() || symbol.substr(base.size()).starts_with("_v"));
+}
+
+// The resolver returns the address of an exported function, so that address picks the wrapper. Picking by name and
+// version would have to guess the signature.
+void substitute(std::string_view name, void*& function) {
+  bool wanted = false;
+  for (const Hook& hook : hooks()) {
+    if (address_of(function) == *hook.original || address_of(function) == hook.wrapper()) {
+      function = pointer_to<void>(hook.wrapper());
+      return;
+    }
+    wanted = wanted || is_form_of(hook.name, name);
+  }
+  if (wanted)
+    shielded([&] { note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked")); });
+}
+
+struct Resolver {
+  template <class... Rest>
+  static Result handle(const Call& call, Result (*original)(const char*, void**, int, Rest...), const char* name,
+                       void** function, int version, Rest... rest) {
+    const Result result = original(name, function, version, rest...);
+    if (name == nullptr) return result;
+    if (result == success && function != nullptr && *function != nullptr) substitute(name, *function);
+    tell(&Listener::resolved, call, name, version);
+    return result;
+  }
+};
+
+template <bool returns_library>
+struct Load {
+  template <class Source, class... Rest>
+  static Result handle(const Call& call, Result (*original)(void**, Source, Rest...), void** out, Source source,
+                       Rest... rest) {
+    const Result result = original(out, source, rest...);
+    const ImageLoad load{pick<const void*>(source).value_or(nullptr), pick<const char*>(source).value_or(nullptr),
+                         returns_library && result == success && out != nullptr ? *out : nullptr, result};
+    tell(&Listener::image_loaded, call, load);
+    return result;
+  }
+};
+
+template <bool names_kernel>
+struct Use {
+  template <class... Args>
+  static Result handle(const Call& call, Result (*original)(Args...), Args... args) {
+    const Result result = original(args...);
+    if (result == success || class_of(result) != ErrorClass::image_refused) return result;
+    const char* kernel = names_kernel ? pick<const char*>(args...).value_or(nullptr) : nullptr;
+    tell(&Listener::library_refused, call, *pick<abi::Handle>(args...), kernel, result);
+    return result;
+  }
+};
+
+struct UseKernel {
+  static Result handle(const Call& call, abi::cuKernelGetFunction* original, void** function, void* kernel) {
+    const Result result = original(function, kernel);
+    if (result == success || class_of(result) != ErrorClass::image_refused) return result;
+    const auto [library, name] = kernel_origin(kernel);
+    tell(&Listener::library_refused, call, library, name, result);
+    return result;
+  }
+};
+
+struct Unload {
+  // Told first: afterwards another thread could be given the same handle.
+  static Result handle(const Call& /*call*/, abi::cuLibraryUnload* original, void* library) {
+    tell(&Listener::library_unloading, library);
+    return original(library);
+  }
+};
+
+template <size_t size>
+struct Name {
+  consteval Name(const char (&literal)[size]) { std::copy_n(literal, size, text.begin()); }  // NOLINT
+  std::array<char, size> text{};
+};
+
+template <Name name, class Handler, class Signature>
+struct Entry;
+
+template <Name name, class Handler, class... Args>
+struct Entry<name, Handler, Result(Args...)> {
+  static inline constinit std::atomic<uintptr_t> original{0};
+
+  // Not noexcept, so that a thread cancelled inside the driver unwinds as it would without gpushim.
+  static Result wrapper(Args... args) {
+    auto* function = pointer_to<Result(Args...)>(original.load(std::memory_order_acquire));
+    if (function == nullptr) return not_initialised;  // a pointer that has outlived its driver
+    const uintptr_t caller = address_of(__builtin_return_address(0));
+    if (is_own_call(caller)) return function(args...);
+    return Handler::handle(Call{name.text.data(), caller}, function, args...);
+  }
+
+  static constexpr Hook hook = {name.text.data(), [] { return reinterpret_cast<uintptr_t>(&wrapper); }, &original};
+};
+
+#define GPUSHIM_HOOK(function, handler) Entry<#function, handler, abi::function>::hook
+
+// Keep this short: dladdr on a hooked function names gpushim. Launches, copies, synchronisation and allocation never
+// belong here, nor does cuGetExportTable, whose addresses the runtime checks.
+constexpr std::array table = {
+    GPUSHIM_HOOK(cuGetProcAddress, Resolver),
+    GPUSHIM_HOOK(cuGetProcAddress_v2, Resolver),
+    GPUSHIM_HOOK(cuDriverGetVersion, Query),
+    GPUSHIM_HOOK(cuCtxGetCurrent, Query),
+    GPUSHIM_HOOK(cuInit, Step<Stage::init>),
+    GPUSHIM_HOOK(cuDevicePrimaryCtxRetain, Step<Stage::context>),
+    GPUSHIM_HOOK(cuCtxCreate, Step<Stage::context>),
+    GPUSHIM_HOOK(cuCtxCreate_v2, Step<Stage::context>),
+    GPUSHIM_HOOK(cuCtxCreate_v3, Step<Stage::context>),
+    GPUSHIM_HOOK(cuCtxCreate_v4, Step<Stage::context>),
+    GPUSHIM_HOOK(cuGreenCtxCreate, Step<Stage::context>),
+    GPUSHIM_HOOK(cuGLCtxCreate, Step<Stage::context>),
+    GPUSHIM_HOOK(cuGLCtxCreate_v2, Step<Stage::context>),
+    GPUSHIM_HOOK(cuVDPAUCtxCreate, Step<Stage::context>),
+    GPUSHIM_HOOK(cuVDPAUCtxCreate_v2, Step<Stage::context>),
+    GPUSHIM_HOOK(cuStreamCreate, Step<Stage::stream>),
+    GPUSHIM_HOOK(cuStreamCreateWithPriority, Step<Stage::stream>),
+    GPUSHIM_HOOK(cuGreenCtxStreamCreate, Step<Stage::stream>),
+    GPUSHIM_HOOK(cuModuleLoad, Load<false>),
+    GPUSHIM_HOOK(cuModuleLoadData, Load<false>),
+    GPUSHIM_HOOK(cuModuleLoadDataEx, Load<false>),
+    GPUSHIM_HOOK(cuModuleLoadFatBinary, Load<false>),
+    GPUSHIM_HOOK(cuLibraryLoadData, Load<true>),
+    GPUSHIM_HOOK(cuLibraryLoadFromFile, Load<true>),
+    GPUSHIM_HOOK(cuLibraryUnload, Unload),
+    GPUSHIM_HOOK(cuLibraryGetKernel, Use<true>),
+    GPUSHIM_HOOK(cuLibraryGetModule, Use<false>),
+    GPUSHIM_HOOK(cuLibraryGetGlobal, Use<false>),
+    GPUSHIM_HOOK(cuLibraryGetManaged, Use<false>),
+    GPUSHIM_HOOK(cuLibraryGetUnifiedFunction, Use<false>),
+    GPUSHIM_HOOK(cuLibraryGetKernelCount, Use<false>),
+    GPUSHIM_HOOK(cuLibraryEnumerateKernels, Use<false>),
+    GPUSHIM_HOOK(cuKernelGetFunction, UseKernel),
+};
+
+}  // namespace
+
+std::span<const Hook> hooks() { return table; }
+
+void subscribe(std::span<const Listener* const> listeners) { subscribers = listeners; }
+
+void set_driver_range(uintptr_t start, uintptr_t end) {
+  driver_start = start;
+  driver_end = end;
+}
+
+void watch_log() {
+  register_log([](void* /*data*/, int /*level*/, char* message, size_t length) {
+    if (message != nullptr) tell(&Listener::logged, string_at({message, length}, 0));
+  });
+}
+
+}  // namespace gpushim::driver

@@ -1,0 +1,60 @@
+#include "guards/allocator/heaps.h"
+
+namespace gpushim::guards {
+
+using loader::Binding;
+using loader::Object;
+
+std::string_view allocator_name(const Object& object) {
+  constexpr auto marks = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"gnu_get_libc_version", "glibc"},
+      {"mallctl", "jemalloc"},
+      {"tc_malloc", "tcmalloc"},
+      {"mi_malloc", "mimalloc"},
+      {"__TBB_malloc_proxy", "tbbmalloc"},
+  });
+  for (const auto& [symbol, name] : marks) {
+    if (object.elf.defines(symbol)) return name;
+  }
+  return {};
+}
+
+bool is_cxx_runtime(const Object& object) {
+  return object.elf.defines("_ZSt15get_new_handlerv") && allocator_name(object).empty();
+}
+
+const std::vector<elf::Slot>& Heaps::slots(const Object& object) {
+  const auto [found, added] = slots_.try_emplace(&object);
+  if (added) found->second = object.elf.slots(family_);
+  return found->second;
+}
+
+Binding Heaps::call_target(const Object& object, std::string_view name) {
+  for (const elf::Slot& slot : slots(object)) {
+    if (allocation_family[slot.name] == name) return process_.binding(object, slot, name);
+  }
+  const Elf64_Sym* own = object.elf.definition(name);
+  return own != nullptr ? Binding{&object, object.elf.address(*own)} : Binding{};
+}
+
+const Object* Heaps::heap_behind(const Object* provider, std::string_view name) {
+  if (provider == nullptr || !is_operator(name)) return provider;
+  const bool releases = name.starts_with("_Zd");
+  if (is_cxx_runtime(*provider)) {
+    // Its other operators call the plain pair, which may be replaced.
+    const std::string_view plain = releases ? "_ZdlPv" : "_Znwm";
+    const Object* replaced = name == plain ? provider : call_target(*provider, plain).provider;
+    if (replaced != provider && replaced != nullptr) return heap_behind(replaced, plain);
+    return call_target(*provider, releases ? "free" : "malloc").provider;
+  }
+  // jemalloc's operator delete jumps to whichever free won, while its operator new always uses its own heap.
+  if (releases && allocator_name(*provider) == "jemalloc") return call_target(*provider, "free").provider;
+  return provider;
+}
+
+const Object* Heaps::runtime_of(const Object& object) const {
+  const Object* runtime = process_.lookup(object, "_ZSt15get_new_handlerv").provider;
+  return runtime != nullptr && runtime->elf.defines("_Znwm") ? runtime : nullptr;
+}
+
+}  // namespace gpushim::guards

@@ -1,0 +1,41 @@
+// Finds the libraries of a load that use another heap than the code they exchange memory with.
+#pragma once
+
+#include <vector>
+
+#include "findings/finding.h"
+#include "guards/allocator/heaps.h"
+#include "loader/load_hook.h"
+
+namespace gpushim::guards {
+
+struct Split {
+  enum class Reason {
+    deep_bound,        // RTLD_DEEPBIND put the library's dependencies ahead of the process's allocator
+    runtime_bound,     // libstdc++ was bound before this library brought other operators
+    half_replaced,     // the allocator's operator new won, but not its free
+    bound_statically,  // -Bsymbolic
+    hidden,            // the library seems to have an allocator that it does not export
+  };
+
+  const loader::Object* library;
+  const loader::Object* foreign;  // the heap that the library uses
+  const loader::Object* partner;  // libstdc++; null for libc and the process at large
+  const loader::Object* usual;    // the heap that the partner uses
+  Reason reason;
+
+  // Both heaps are known allocators. Otherwise one of them may only be a wrapper, and bindings cannot tell.
+  [[nodiscard]] bool certain() const;
+};
+
+// One for each pair of heaps.
+std::vector<Split> find_splits(const loader::Load& load, Heaps& heaps);
+// Whether the object calls its own malloc directly, and also takes blocks from libc or libstdc++.
+bool has_private_malloc(const loader::Object& object, Heaps& heaps);
+
+// allocator-mismatch. Its cause is the pair of heaps, however many libraries share it.
+Finding describe_split(const Split& split, const loader::Load& load);
+// "jemalloc (libjemalloc.so.2)"
+std::string heap_label(const loader::Object& heap);
+
+}  // namespace gpushim::guards

@@ -1,0 +1,30 @@
+// A guard holds one policy. It listens to the loader and the driver, records findings, and may answer with an action.
+// None calls another, and none prints. To add one, write it, list it below, and give its codes rows in the catalogue.
+#pragma once
+
+#include <array>
+
+#include "base/value.h"
+#include "driver/events.h"
+#include "loader/load_hook.h"
+
+namespace gpushim::guards {
+
+// Instances are constants, as hooks run before and after the core's constructors. State goes in a Shared.
+class Guard : public loader::Listener, public driver::Listener {
+ public:
+  // A report is being made: the time for checks that are too slow to run unasked. No hook is running on this thread.
+  virtual void investigate() const {}
+  virtual void describe(Fields& /*report*/) const {}
+
+ protected:
+  ~Guard() = default;
+};
+
+const Guard& retry();
+const Guard& kernel_images();
+const Guard& allocator();
+
+inline constexpr std::array all = {retry, kernel_images, allocator};
+
+}  // namespace gpushim::guards

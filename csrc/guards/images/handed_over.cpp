@@ -1,0 +1,96 @@
+#include "guards/images/handed_over.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "elf/file.h"
+#include "image/cubin.h"
+#include "image/fatbin.h"
+#include "system/files.h"
+#include "system/memory.h"
+
+namespace gpushim::guards {
+namespace {
+
+constexpr uint64_t max_image_size = uint64_t{1} << 32;
+constexpr size_t max_text_size = size_t{1} << 20;  // PTX is read this far
+constexpr size_t max_linked_inputs = 4096;
+
+Bytes bytes_at(uintptr_t address, uint64_t size) {
+  // Probing faults every page in. Inside a loaded file the segment's end is known, and only headers get touched.
+  const auto mapping = loader::file_at(address);
+  if (mapping && !sys::readable(pointer_to<void>(address), 1).empty()) {
+    return {pointer_to<const char>(address), std::min<uint64_t>(size, mapping->end - address)};
+  }
+  return sys::readable(pointer_to<void>(address), std::min(size, max_image_size));
+}
+
+Bytes text_at(uintptr_t address) {
+  for (size_t size = getpagesize();; size *= 4) {
+    const Bytes text = bytes_at(address, size);
+    if (text.size() < size || size >= max_text_size || text.find('\0') != Bytes::npos) return text;
+  }
+}
+
+Bytes image_at(uintptr_t address) {
+  const Bytes header = bytes_at(address, sizeof(Elf64_Ehdr));
+  const auto size = elf::has_magic(header) ? image::cubin_size(header) : image::fatbin_size(header);
+  return size ? bytes_at(address, *size) : text_at(address);
+}
+
+std::optional<image::Wrapper> wrapper_at(const void* data) {
+  const auto wrapper = read_at<image::Wrapper>(bytes_at(address_of(data), sizeof(image::Wrapper)), 0);
+  return wrapper && wrapper->magic == image::wrapper_magic ? wrapper : std::nullopt;
+}
+
+image::Image parse_memory(const void* data) {
+  const auto wrapper = wrapper_at(data);
+  image::Image parsed = image::parse(image_at(wrapper ? wrapper->fatbin : address_of(data)));
+  if (!wrapper || wrapper->version != 2) return parsed;
+  for (size_t i = 0; i < max_linked_inputs; ++i) {
+    const auto input = read_at<uintptr_t>(bytes_at(wrapper->linked_from + i * sizeof(uintptr_t), sizeof(uintptr_t)), 0);
+    if (input.value_or(0) == 0) break;
+    for (const image::Entry& entry : image::parse(image_at(*input)).entries) {
+      if (entry.kind == image::Kind::ptx) parsed.entries.push_back(entry);
+    }
+  }
+  return parsed;
+}
+
+// The payloads are valid only inside `use`.
+template <class Use>
+auto with_image(const void* data, const char* path, Use use) {
+  if (path == nullptr) return use(parse_memory(data));
+  const sys::MappedFile file(path);
+  return use(file.error() ? image::Image{image::Format::unknown, {}, file.error()} : image::parse(file.bytes()));
+}
+
+}  // namespace
+
+HandedOver read_handed_over(const driver::Call& call, const driver::ImageLoad& load) {
+  image::Image parsed = with_image(load.data, load.path, [](image::Image whole) {
+    for (image::Entry& entry : whole.entries) entry.payload = {};
+    return whole;
+  });
+  if (load.path != nullptr) return {{sys::real_path(load.path), 0}, Place::file, nullptr, std::move(parsed)};
+  // With a shared runtime the caller is always libcudart, so the image's own address comes first.
+  const auto wrapper = wrapper_at(load.data);
+  if (auto holder = loader::file_at(wrapper ? wrapper->fatbin : address_of(load.data))) {
+    return {std::move(*holder), Place::embedded, load.data, std::move(parsed)};
+  }
+  return {loader::file_at(call.caller).value_or(loader::Mapping{}), Place::memory, nullptr, std::move(parsed)};
+}
+
+std::optional<std::string> first_kernel(const void* data, const char* path) {
+  return with_image(data, path, [](const image::Image& whole) -> std::optional<std::string> {
+    for (const image::Entry& entry : whole.entries) {
+      if (entry.packing != image::Packing::none) continue;
+      const auto names = image::kernel_names(entry.kind, entry.payload, 1);
+      if (!names.empty()) return std::string(names[0]);
+    }
+    return std::nullopt;
+  });
+}
+
+}  // namespace gpushim::guards

@@ -1,0 +1,42 @@
+// This process's findings: the one store, and the policy for printing, logging and exiting. A forked child starts with
+// none.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "findings/finding.h"
+
+namespace gpushim::journal {
+
+inline constexpr int strict_exit_status = 86;
+
+// Stores a finding, and prints and logs it if its cause is new or has become more severe. Under GPUSHIM_STRICT it may
+// not return.
+void record(Finding finding);
+
+// Counts one more of a finding that is stored at `severity` or above, and says whether there was one. It spares a
+// guard the work of describing the same failure again.
+bool repeat(Code code, const std::string& cause, Severity severity);
+
+// Adds or replaces details of a stored finding, for evidence that is too slow to gather when it arises.
+void amend(Code code, const std::string& cause, const Fields& details);
+
+// Keeps findings back until wake(): every shell under a preload would repeat a bad option otherwise.
+void hold(std::vector<Finding> findings);
+// Says that this process uses CUDA or gpushim.
+void wake();
+
+// Logs a record that is not a finding, once per event and details in each process.
+void log_event(std::string_view event, const Fields& details);
+
+// States something that gpushim cannot see here. It is inherited across fork, as the blindness is.
+void add_gap(const std::string& gap);
+std::vector<std::string> gaps();
+
+// JSON records, oldest first.
+std::vector<Fields> findings();
+// The errors that have arisen, or arisen again, since the last call.
+std::vector<Fields> take_errors();
+
+}  // namespace gpushim::journal

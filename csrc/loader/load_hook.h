@@ -1,0 +1,55 @@
+// Control between a library's relocation and its constructors.
+//
+// The _init function of nearly every object calls __gmon_start__ if anything defines it, and the core does. Wrapping
+// dlopen or dlsym is no substitute: a wrapper loses its caller's run path and RTLD_NEXT, and deep-bound callers bypass
+// it.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "loader/objects.h"
+
+namespace gpushim::loader {
+
+inline constexpr std::string_view hook_name = "__gmon_start__";
+
+// The objects of one dlopen, or those of start-up.
+struct Load {
+  const Objects& process;
+  std::span<const Object* const> objects;  // the one that was asked for comes first
+  // The hook was called by one of these. Otherwise they were loaded unseen, and their constructors have run.
+  bool in_progress;
+};
+
+// Called with the loader's lock held, so a listener must not call the driver or wait for another thread.
+class Listener {
+ public:
+  virtual void loaded(const Load& /*load*/) const {}
+  // The object's memory is gone already.
+  virtual void unloaded(const Object& /*object*/) const {}
+
+ protected:
+  ~Listener() = default;
+};
+
+// Whether the core came in with the executable, by LD_PRELOAD or by linking, and not by dlopen.
+bool core_at_start_up();
+std::string core_path();
+// A copy of the core that was loaded before this one, or null. Call it where watch() may be called.
+const link_map* earlier_core();
+uintptr_t function_in(const link_map* map, std::string_view name);
+
+// Tells `listeners` of all that is loaded, and of each load from now on. Call once, from the hook or the core's
+// constructor: elsewhere another thread could be changing the link maps.
+void watch(std::span<const Listener* const> listeners);
+
+// The body of the hook.
+void object_starting(uintptr_t caller);
+// Calls the definition of the hook that ours displaced, such as that of a program built with -pg.
+void call_displaced_hook();
+
+// How many of the objects loaded now have not been seen, since nothing in their load called the hook.
+int unseen_objects();
+
+}  // namespace gpushim::loader

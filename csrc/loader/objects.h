@@ -1,0 +1,64 @@
+// The loaded objects, and how their symbols resolve. Valid only inside the load hook, where nothing can be unloaded.
+#pragma once
+
+#include <link.h>
+
+#include <list>
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "elf/loaded.h"
+
+namespace gpushim::loader {
+
+struct Object {
+  const link_map* map;
+  elf::Loaded elf;
+  std::string name;        // as the loader has it; empty for the executable
+  bool at_start_up;        // and so never unloaded
+  bool announced = false;  // its _init has called the hook
+
+  [[nodiscard]] std::string path() const;
+};
+
+struct Binding {
+  const Object* provider = nullptr;  // null when the symbol is unbound, or bound outside any object
+  uintptr_t address = 0;
+};
+
+class Objects {
+ public:
+  // In the order of loading.
+  [[nodiscard]] const std::list<Object>& all() const { return objects_; }
+  [[nodiscard]] Object* at(uintptr_t address) const;
+  [[nodiscard]] Object* of(const link_map* map) const;
+
+  // What the process at large gets for `name`.
+  [[nodiscard]] Binding global(std::string_view name, std::string_view version = {}) const;
+  // What a reference from `object` gets.
+  [[nodiscard]] Binding lookup(const Object& object, std::string_view name, std::string_view version = {}) const;
+  // Where a call through `slot` ends up, be the slot bound yet or not.
+  [[nodiscard]] Binding binding(const Object& object, const elf::Slot& slot, std::string_view name) const;
+
+  // Null when the object's program headers cannot be found.
+  Object* add(const link_map* map);
+  void remove(const Object& object);
+
+ private:
+  [[nodiscard]] Binding search(std::span<const link_map* const> maps, std::string_view name,
+                               std::string_view version) const;
+
+  std::list<Object> objects_;
+  std::map<uintptr_t, Object*> by_end_;
+  std::unordered_map<const link_map*, std::list<Object>::iterator> by_map_;
+};
+
+// Empty when they cannot be found.
+std::span<const Elf64_Phdr> segments_of(const link_map* map);
+
+// Makes every later dlsym and binding of `symbol` give `target`.
+bool redirect(const Object& object, const Elf64_Sym& symbol, uintptr_t target);
+bool rebind(const Object& object, const elf::Slot& slot, uintptr_t target);
+
+}  // namespace gpushim::loader
