@@ -1,0 +1,48 @@
+"""The `gpushim` command. Each subcommand is a module of `commands` with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from . import __version__, _offline
+from ._output import UsageError, add_output_arguments
+
+COMMANDS = {
+    "run": "run a command with gpushim preloaded",
+    "path": "print the core's path, for LD_PRELOAD",
+    "selftest": "show each guard working on this machine",
+    "explain": "explain a finding's code",
+}
+WITHOUT_FINDINGS = {"run", "path"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="gpushim", description="Survive and explain faults in GPU jobs.")
+    parser.add_argument("--version", action="version", version=f"gpushim {__version__}")
+    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        # Only the chosen one is imported, since `run` is in front of every rank of a job.
+        if name in argv[:1]:
+            command = import_module(f".commands.{name}", __package__)
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+            if name not in WITHOUT_FINDINGS:
+                add_output_arguments(subparser)
+    args = parser.parse_args(argv)
+
+    # End quietly under `| head`, and on Ctrl-C, as other commands do.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        status: int = args.run(args)
+    except UsageError as error:
+        print(f"gpushim {args.subcommand}: {_offline.printable(str(error))}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

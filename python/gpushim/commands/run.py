@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+from pathlib import Path
+
+from .. import _offline
+from .._output import UsageError, option_type
+from .._preload import with_core
+
+LISTS = {"heal", "strict", "ignore"}
+# These may be given without a value.
+SWITCHES = {"heal", "strict"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpushim run [options] -- COMMAND..."
+    for flag, variable, summary in _offline.option_table():
+        parser.add_argument(
+            f"--{flag}",
+            action="append",
+            type=option_type(flag),
+            nargs="?" if flag in SWITCHES else None,
+            const="on" if flag in SWITCHES else None,
+            help=f"{summary} [{variable}]",
+        )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command or not command[0]:
+        raise UsageError("no command was given; write it after --, as in `gpushim run -- python train.py`")
+    environment = _own_environment()
+    for flag, variable, _ in _offline.option_table():
+        if values := getattr(args, flag):
+            environment[variable] = ",".join(values) if flag in LISTS else values[-1]
+    # Python ignores this and SIGPIPE for itself, and an ignored signal would outlive the exec.
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, with_core(environment))
+    except OSError as error:
+        # The shell's statuses.
+        raise UsageError(
+            f"{command[0]}: {error.strerror}", 127 if isinstance(error, FileNotFoundError) else 126
+        ) from None
+
+
+def _own_environment() -> dict[str, str]:
+    """The environment without the LC_CTYPE that Python adds for itself in the C locale."""
+    environment = dict(os.environ)
+    if environment.get("LC_CTYPE") in {"C.UTF-8", "C.utf8", "UTF-8"}:
+        del environment["LC_CTYPE"]
+        for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
+            if entry.startswith(b"LC_CTYPE="):
+                environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment

@@ -1,0 +1,20 @@
+import os
+import resource
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # hundreds of children crash on purpose
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI a skip means that something failed to install. Only the GPU tests may skip."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and item.path.parent.name != "gpu":
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report

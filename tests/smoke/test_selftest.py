@@ -1,0 +1,19 @@
+from support.process import cli
+
+
+def test_every_guard_fires_and_the_stand_in_is_declared():
+    result = cli("selftest")
+    assert (result.status, result.stderr) == (0, "")
+    for words in ["stand-in", "retry-recovered", "no-kernel-image", "allocator-mismatch", "3 of 3"]:
+        assert words in result.stdout
+
+
+def test_it_fails_when_gpushim_is_off():
+    result = cli("selftest", "--json", GPUSHIM="off")
+    assert result.status == 1
+    assert [check["passed"] for check in result.json()["checks"]] == [False] * 3
+
+
+def test_the_users_options_do_not_disturb_it():
+    options = {"GPUSHIM_RETRY": "0", "GPUSHIM_STRICT": "1", "GPUSHIM_HEAL": "allocator", "GPUSHIM_FORMAT": "json"}
+    assert cli("selftest", preload=True, **options).status == 0

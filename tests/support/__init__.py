@@ -1,0 +1,1 @@
+"""What the pytest suites and the benchmarks share."""

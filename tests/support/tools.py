@@ -1,0 +1,62 @@
+"""Finds outside programs and libraries, skipping by name without them, and builds fixtures."""
+
+import atexit
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from .process import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+TOOLS = Path(os.environ.get("GPUSHIM_TEST_TOOLS", ROOT / "build" / "tools"))
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def tool_file(pattern):
+    """A file that tests/install.sh puts under the tools directory."""
+    return min(TOOLS.glob(pattern), default=None) or pytest.skip(f"{pattern} is not installed")
+
+
+@functools.cache
+def system_library(name):
+    found = Path(subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip())
+    return found.parent.resolve() / name if found.is_absolute() else pytest.skip(f"{name} is not installed")
+
+
+@functools.cache
+def _scratch():
+    folder = tempfile.mkdtemp(prefix="gpushim-tests-")
+    atexit.register(shutil.rmtree, folder)
+    return folder
+
+
+@functools.cache
+def build(output, source, *flags):
+    """Compiles a file of tests/fixtures, once for each set of flags, into a directory of its own.
+
+    An `output` that ends in .so is a shared library.
+    """
+    source = FIXTURES / source
+    target = Path(tempfile.mkdtemp(dir=_scratch()), output)
+    shared = ".so" in target.suffixes
+    if source.suffix == ".cu":
+        command = [program("nvcc"), *(["-shared", "-Xcompiler=-fPIC"] if shared else [])]
+    else:
+        command = ["gcc"] if source.suffix == ".c" else ["g++", "-std=c++20", f"-I{ROOT / 'csrc'}"]
+        command += ["-shared", "-fPIC"] if shared else []
+    done = subprocess.run([*command, source, "-o", target, *map(str, flags)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return target
+
+
+def linking(library):
+    """The flags that make a fixture need `library`, and find it again."""
+    return ("-Wl,--no-as-needed", library, f"-Wl,-rpath,{Path(library).parent}", "-Wl,--as-needed")
