@@ -23,8 +23,10 @@ class Guard : public loader::Listener, public driver::Listener {
 
 const Guard& retry();
 const Guard& kernel_images();
+const Guard& whole_libraries();
 const Guard& allocator();
+const Guard& mixed_libraries();
 
-inline constexpr std::array all = {retry, kernel_images, allocator};
+inline constexpr std::array all = {retry, kernel_images, whole_libraries, allocator, mixed_libraries};
 
 }  // namespace gpushim::guards

@@ -15,6 +15,11 @@ COMMANDS = {
     "run": "run a command with gpushim preloaded",
     "path": "print the core's path, for LD_PRELOAD",
     "selftest": "show each guard working on this machine",
+    "scan": "judge the GPU code in files, wheels and directories without running it",
+    "load": "load a library in a child process, and report what happened",
+    "doctor": "check this machine and this Python environment",
+    "toolchain": "check a CUDA build's settings before compiling",
+    "report": "merge the logs of many ranks and jobs",
     "explain": "explain a finding's code",
 }
 WITHOUT_FINDINGS = {"run", "path"}
