@@ -111,6 +111,10 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "fails with the same code. Only a new process recovers.\n"
      "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds the kernel. With GPUSHIM_STRICT=context-dead a server exits "
      "with status 86, so that its supervisor restarts it."},
+    {"gpu-test-failed", "a GPU hung, failed or gave a wrong answer in doctor's test",
+     "`gpushim doctor` starts CUDA in a child process, runs a small kernel many times and compares its results with "
+     "the CPU's. The kernel does not depend on your environment, so a failure points to the driver or the hardware.\n"
+     "Have an administrator check `nvidia-smi -q`, and `dmesg` for Xid messages."},
 
     {"mixed-libraries", "parts of one CUDA library come from conflicting installs",
      "cuDNN, cuBLAS, NCCL and nvJitLink's users each expect their parts at matching versions. The dynamic loader takes "
@@ -124,6 +128,10 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "The library was built against another version of a dependency than the one that was loaded: an older libstdc++ "
      "won the search, PyTorch is another release, or the two disagree on the C++11 string ABI.\n"
      "Let the newer library win, or rebuild against what is installed."},
+    {"load-failed", "a library did not load, for a reason that has no code of its own",
+     "`gpushim load` opened the library in a child process, which crashed, hung or was refused by the dynamic loader. "
+     "No binding or missing dependency explains it.\n"
+     "The finding quotes what the child said. A debugger shows where a constructor crashes."},
     {"stale-rpath", "a file's run path names a directory that it should not",
      "A run path that holds the toolkit's stubs loads a driver on which every call fails. One that no longer exists is "
      "harmless by itself, and usually a leftover of the build.\n"

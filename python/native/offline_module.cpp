@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "convert.h"
 #include "options/options.h"
+#include "system/driver_install.h"
+#include "system/gpus.h"
 #include "system/preload.h"
 
 namespace py = pybind11;
@@ -65,6 +67,17 @@ void bind_options(py::module_& module) {
   });
 }
 
+void bind_driver(py::module_& module) {
+  const auto record_of = [](const std::optional<Finding>& finding) {
+    return to_python(finding ? Value(to_record(*finding)) : Value());
+  };
+  module.def("check_driver_present", [=] { return record_of(sys::check_driver_present()); });
+  module.def("check_driver_age", [=](int major, int minor, int runtime_major) {
+    return record_of(sys::check_driver_age({major, minor}, runtime_major, ""));
+  });
+  module.def("module_version", [] { return to_python(sys::read_machine().module_version); });
+}
+
 void bind_preload(py::module_& module) {
   module.def("preloadable", [](const py::str& path) {
     std::string bytes = bytes_of(path);
@@ -85,5 +98,6 @@ void bind_preload(py::module_& module) {
 PYBIND11_MODULE(_offline, module) {
   gpushim::python::bind_findings(module);
   gpushim::python::bind_options(module);
+  gpushim::python::bind_driver(module);
   gpushim::python::bind_preload(module);
 }

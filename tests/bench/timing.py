@@ -1,0 +1,18 @@
+import statistics
+import time
+
+
+def interleaved(sides, rounds):
+    """The median seconds of each callable. One that returns a float has timed itself.
+
+    The sides take turns, starting from a different one each round, so that drift favours none. Round 0 only warms up.
+    """
+    labels = list(sides)
+    samples = {label: [] for label in labels}
+    for turn in range(rounds + 1):
+        first = turn % len(labels)
+        for label in labels[first:] + labels[:first]:
+            start = time.perf_counter()
+            own = sides[label]()
+            samples[label].append(own if isinstance(own, float) else time.perf_counter() - start)
+    return {label: statistics.median(times[1:]) for label, times in samples.items()}
