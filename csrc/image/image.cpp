@@ -1,5 +1,6 @@
 #include "image/image.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -10,6 +11,13 @@
 #include "image/ptx.h"
 
 namespace gpushim::image {
+namespace {
+
+// By Kind, and by Variant.
+constexpr std::array<std::string_view, 3> prefixes = {"sm_", "compute_", "lto_"};
+constexpr std::array<std::string_view, 3> suffixes = {"", "a", "f"};
+
+}  // namespace
 
 Image parse(Bytes bytes) {
   if (fatbin_size(bytes)) return parse_fatbin(bytes);
@@ -22,9 +30,21 @@ std::vector<std::string_view> kernel_names(Kind kind, Bytes payload, size_t limi
 }
 
 std::string name_of(const Entry& entry) {
-  constexpr std::array prefixes = {"sm_", "compute_", "lto_"};
-  constexpr std::array suffixes = {"", "a", "f"};
   return cat(prefixes[static_cast<size_t>(entry.kind)], entry.arch, suffixes[static_cast<size_t>(entry.variant)]);
+}
+
+std::optional<Entry> entry_named(std::string_view name) {
+  const auto* prefix = std::ranges::find_if(prefixes, [&](std::string_view text) { return name.starts_with(text); });
+  if (prefix == prefixes.end()) return std::nullopt;
+  name.remove_prefix(prefix->size());
+  const auto arch = take_number(name);
+  const auto* suffix = std::ranges::find(suffixes, name);
+  if (!arch || suffix == suffixes.end()) return std::nullopt;
+  Entry entry;
+  entry.kind = static_cast<Kind>(prefix - prefixes.begin());
+  entry.variant = static_cast<Variant>(suffix - suffixes.begin());
+  entry.arch = *arch;
+  return entry;
 }
 
 std::string_view name_of(Format format) {

@@ -53,6 +53,8 @@ std::vector<std::string_view> kernel_names(Kind kind, Bytes payload, size_t limi
 
 // "sm_90a", "compute_120" or "lto_90".
 std::string name_of(const Entry& entry);
+// The reverse, with no payload.
+std::optional<Entry> entry_named(std::string_view name);
 std::string_view name_of(Format format);
 // The distinct names of the entries of one kind, oldest architecture first.
 std::vector<std::string> architectures(const std::vector<Entry>& entries, Kind kind);

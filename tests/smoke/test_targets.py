@@ -1,0 +1,72 @@
+import pytest
+
+from support.process import python
+
+
+def evaluate(function, *texts):
+    """In a child, since importing the package attaches the core."""
+    code = """
+        import json, sys
+        from gpushim import _targets
+
+        def attempt(text):
+            try:
+                return getattr(_targets, sys.argv[1])(text)
+            except ValueError as error:
+                return {"error": str(error)}
+
+        print(json.dumps({text: attempt(text) for text in sys.argv[2:]}))
+    """
+    return python(code, function, *texts).json()
+
+
+def test_gpus_as_people_type_them():
+    expected = {
+        **{text: [90] for text in ["sm_90", "90", "9.0", "SM90", "sm_90a", "9.0+PTX", " h100 ", "90-real", "90,H200,"]},
+        **{text: [89] for text in ["RTX 4090", "rtx4090", "4090", "RTX\u00a04070 Ti SUPER", "RTX 6000 Ada Generation"]},
+        "NVIDIA H100 80GB HBM3": [90],
+        "Tesla V100-SXM2-16GB\r\nNVIDIA A100-PCIE-40GB": [70, 80],
+        "a100 RTX 4090;12.0, T4": [80, 89, 120, 75],
+        "'8.0;8.6'": [80, 86],
+        "A10 A100 RTX A6000": [86, 80],
+        "100 10.3 sm_130": [100, 103, 130],
+    }
+    assert evaluate("parse_gpus", *expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("function", "texts", "accepted"),
+    [
+        ("parse_gpus", ["", ",", "NVIDIA", "sm_91", "9", "12.4", "550", "H1000", "RTX 6000", "MI300X", "9,0"], "sm_90"),
+        ("parse_driver", ["", "latest", "sm_90", "8.0", "12.40", "340.108", "12,4", "12.4 13.0"], "550.54.14"),
+    ],
+)
+def test_anything_else_is_told_what_is_accepted(function, texts, accepted):
+    for text, result in evaluate(function, *texts).items():
+        assert accepted in result["error"], text
+
+
+def test_drivers_as_people_type_them():
+    expected = {
+        **dict.fromkeys(["12.4", "550.54.14", "550", "R550", " CUDA 12.4 ", "12.4.1", "552.22"], "12.4"),
+        "13": "13.0",
+        "470.256.02": "11.4",
+    }
+    assert evaluate("parse_driver", *expected) == expected
+
+
+def test_runs_on():
+    code = """
+        from gpushim._targets import runs_on
+        for image in ["sm_80", "sm_86", "sm_90a", "compute_89", "compute_90a", "compute_100f", "lto_80"]:
+            print(image, *[gpu for gpu in [80, 86, 89, 90, 100, 103, 120] if runs_on(image, gpu)])
+    """
+    assert python(code).stdout.splitlines() == [
+        "sm_80 80 86 89",
+        "sm_86 86 89",
+        "sm_90a 90",
+        "compute_89 89 90 100 103 120",
+        "compute_90a 90",
+        "compute_100f 100 103",
+        "lto_80",
+    ]
