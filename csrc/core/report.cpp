@@ -31,7 +31,7 @@ Fields coverage(const driver::Status& status) {
   if (status.loaded_first && status.initialised_in == 0) {
     gaps.emplace_back("the driver was loaded before gpushim; pointers that were taken then are not watched");
   }
-  if (status.initialised_in != 0 && !status.has_log) {
+  if (status.has_log == false) {
     gaps.emplace_back(
         "this driver has no error log (CUDA 12.9 added it), so failed launches and kernel faults go unseen");
   }
@@ -42,7 +42,7 @@ Fields coverage(const driver::Status& status) {
           {"preloaded", loader::core_at_start_up()},
           {"driver", driver_coverage(status)},
           {"hooked_functions", status.hooked},
-          {"driver_log", status.has_log},
+          {"driver_log", status.has_log.value_or(false)},
           {"children", children_are_watched()},
           {"contexts", activity.contexts},
           {"streams", activity.streams},

@@ -37,6 +37,7 @@ class Listener {
   virtual void failed(const Call& /*call*/, Result /*result*/) const {}
   // The host asked the resolver for `name`, as of a CUDA release in the driver API's form.
   virtual void resolved(const Call& /*call*/, std::string_view /*name*/, int /*version*/) const {}
+  virtual void version_given(const Call& /*call*/, int /*version*/) const {}
   // A line of the driver's error log. The driver may hold its own locks: do not call it.
   virtual void logged(std::string_view /*message*/) const {}
 

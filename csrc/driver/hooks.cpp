@@ -77,6 +77,16 @@ struct Query {
   }
 };
 
+struct VersionQuery {
+  static Result handle(const Call& call, abi::cuDriverGetVersion* original, int* version) {
+    const Result result = Query::handle(call, original, version);
+    if (result != success || version == nullptr) return result;
+    shielded([&] { note_version(*version); });
+    tell(&Listener::version_given, call, *version);
+    return result;
+  }
+};
+
 // Whether `symbol` is `base`, or a version of it such as `base`_v2.
 bool is_form_of(std::string_view symbol, std::string_view base) {
   return symbol.starts_with(base) && (symbol.size() == base.size() || symbol.substr(base.size()).starts_with("_v"));
@@ -184,7 +194,7 @@ struct Entry<name, Handler, Result(Args...)> {
 constexpr std::array table = {
     GPUSHIM_HOOK(cuGetProcAddress, Resolver),
     GPUSHIM_HOOK(cuGetProcAddress_v2, Resolver),
-    GPUSHIM_HOOK(cuDriverGetVersion, Query),
+    GPUSHIM_HOOK(cuDriverGetVersion, VersionQuery),
     GPUSHIM_HOOK(cuCtxGetCurrent, Query),
     GPUSHIM_HOOK(cuInit, Step<Stage::init>),
     GPUSHIM_HOOK(cuDevicePrimaryCtxRetain, Step<Stage::context>),

@@ -122,11 +122,6 @@ std::optional<int> current_device() {
   return get_device(&ordinal) == success ? std::optional(static_cast<int>(ordinal)) : std::nullopt;
 }
 
-std::optional<image::Version> ask_version() {
-  int version = 0;
-  return get_version(&version) == success ? std::optional(image::Version::from_api(version)) : std::nullopt;
-}
-
 std::pair<const void*, const char*> kernel_origin(void* kernel) {
   void* library = nullptr;
   const char* name = nullptr;
@@ -160,15 +155,16 @@ void note_use() {
   journal::log_event("cuda-used", {});
 }
 
+void note_version(int version) { shared_status.lock()->version = image::Version::from_api(version); }
+
 bool note_started(const Call& call) {
   pid_t nobody = 0;
   const bool first = initialised_in.compare_exchange_strong(nobody, getpid());
   // Each thread that arrives early asks for itself, as waiting for the first would mean a lock around driver calls.
   if (!devices_known) {
-    const auto version = ask_version();
+    if (int version = 0; get_version(&version) == success) note_version(version);
     auto devices = ask_devices();
     const auto state = shared_status.lock();
-    state->version = version;
     state->devices = std::move(devices);
     devices_known = true;
   }
@@ -178,7 +174,6 @@ bool note_started(const Call& call) {
     const bool late = state->loaded_first && call.stage != Stage::init;
     const std::string path = state->path;
     state->missed_start = late;
-    state->initialised_by = call.stage == Stage::init ? call.caller : 0;
     state.reset();
     if (late) report_late_attach(path);
   }

@@ -30,10 +30,9 @@ struct Status {
   bool opened_by_path = false;  // as a program does to try a driver out
   bool loaded_first = false;    // before gpushim arrived
   bool missed_start = false;    // the host initialised it through a pointer that is not hooked
-  bool has_log = false;
+  std::optional<bool> has_log;  // unknown until it is initialised
   int hooked = 0;
   pid_t initialised_in = 0;
-  uintptr_t initialised_by = 0;  // an address in the caller of the first cuInit that worked
   std::optional<image::Version> version;
   std::vector<Device> devices;
 };
@@ -53,9 +52,8 @@ image::Target target_of(const Device& device);
 // Whether CUDA was initialised before a fork that led to this process. It cannot work here.
 bool initialised_before_fork();
 
-// These three call the driver, so they are for its hooks alone.
+// These two call the driver, so they are for its hooks alone.
 std::optional<int> current_device();
-std::optional<image::Version> ask_version();
 std::pair<const void*, const char*> kernel_origin(void* kernel);
 
 // For the rest of driver/.
@@ -65,6 +63,7 @@ void note_attached(const elf::Loaded& driver, Status status);
 void note_hooked(int count);
 void note_detached();
 void note_use();
+void note_version(int version);
 // Returns whether this is the first sign that the driver is initialised.
 bool note_started(const Call& call);
 void note_unwatched(const std::string& gap);

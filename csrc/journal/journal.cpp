@@ -134,6 +134,8 @@ bool repeat(Code code, const std::string& cause, Severity severity) {
   return true;
 }
 
+bool has(Code code, const std::string& cause) { return find_entry(*store.lock(), code, cause) != nullptr; }
+
 void amend(Code code, const std::string& cause, const Fields& details) {
   const auto state = store.lock();
   Entry* known = find_entry(*state, code, cause);

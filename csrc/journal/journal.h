@@ -19,6 +19,8 @@ void record(Finding finding);
 // guard the work of describing the same failure again.
 bool repeat(Code code, const std::string& cause, Severity severity);
 
+bool has(Code code, const std::string& cause = {});
+
 // Adds or replaces details of a stored finding, for evidence that is too slow to gather when it arises.
 void amend(Code code, const std::string& cause, const Fields& details);
 

@@ -1,0 +1,78 @@
+// Says who holds the memory when a GPU has none left.
+
+#include <set>
+
+#include "base/shared.h"
+#include "base/text.h"
+#include "driver/errors.h"
+#include "driver/log.h"
+#include "driver/state.h"
+#include "guards/guard.h"
+#include "journal/journal.h"
+#include "system/nvml.h"
+
+namespace gpushim::guards {
+namespace {
+
+constexpr Code code = "gpu-memory-full";
+constexpr const char* help =
+    "stop or limit the holders (XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX), or choose another GPU";
+constexpr const char* allocation_cause = "allocation";
+
+// Host memory, and address space, run out with the same code.
+bool allocates_on_device(std::string_view function) {
+  return (function.starts_with("cuMemAlloc") && !function.starts_with("cuMemAllocHost")) ||
+         function.starts_with("cuMemCreate") || function.starts_with("cuArray");
+}
+
+class GpuMemory final : public Guard {
+  // The retries are over by now.
+  void failed(const driver::Call& call, driver::Result result) const override {
+    if (result != driver::out_of_memory || call.stage == driver::Stage::init) return;
+    const auto device = driver::device_at(call.device ? call.device : driver::current_device());
+    if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
+    journal::record({code,
+                     Severity::error,
+                     cat(device->label(), " has too little free memory for a new ",
+                         call.stage == driver::Stage::stream ? "stream" : "context"),
+                     help,
+                     {{"holders", sys::memory_holders(device->uuid)},
+                      {"call", call.name},
+                      {"device", device->index},
+                      {"gpu_uuid", device->uuid}},
+                     device->uuid});
+  }
+
+  // Frameworks free their caches and try again, so this must be quick, and only a note.
+  void logged(std::string_view message) const override {
+    const auto returned = driver::parse_log_line(message);
+    if (!returned || returned->result != driver::out_of_memory || !allocates_on_device(returned->function)) return;
+    if (journal::repeat(code, allocation_cause, Severity::note)) return;
+    journal::record({code,
+                     Severity::note,
+                     "an allocation ran out of GPU memory",
+                     cat("use less memory, or ", help),
+                     {{"call", returned->function}},
+                     allocation_cause});
+  }
+
+  void investigate() const override {
+    if (!journal::has(code, allocation_cause)) return;
+    const std::set<int> used = driver::activity().devices_used;
+    std::vector<std::string> holders;
+    for (const int index : used) {
+      for (const std::string& holder : sys::memory_holders(driver::device_at(index).value().uuid)) {
+        holders.push_back(used.size() > 1 ? cat("GPU ", index, ": ", holder) : holder);
+      }
+    }
+    journal::amend(code, allocation_cause, {{"holders", holders}});
+  }
+};
+
+constinit const GpuMemory instance;
+
+}  // namespace
+
+const Guard& gpu_memory() { return instance; }
+
+}  // namespace gpushim::guards

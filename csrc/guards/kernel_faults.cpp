@@ -1,0 +1,119 @@
+// Reports refused launches and dead contexts from the driver's error log, so that no launch needs a hook.
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/shared.h"
+#include "base/text.h"
+#include "driver/errors.h"
+#include "driver/log.h"
+#include "driver/state.h"
+#include "guards/guard.h"
+#include "journal/journal.h"
+#include "options/current.h"
+
+namespace gpushim::guards {
+namespace {
+
+using driver::Result;
+
+// A bad argument, too many resources, too large a cooperative grid, a bad cluster size. A launch also passes on others'
+// errors, such as those of graph capture, which frameworks handle.
+constexpr std::array launch_refusals = {1, 701, 720, 912};
+
+// The driver gives its reason in the line before the code.
+struct LastLine {
+  pthread_t thread;
+  std::string text;
+};
+
+constinit Shared<LastLine> last_line;
+constinit std::atomic<bool> log_understood{false};
+constinit std::atomic<bool> log_puzzling{false};
+
+void report_dead_context(Result result, std::string_view function, const std::string& reason) {
+  if (journal::repeat("context-dead", "", Severity::error)) return;
+  journal::record({"context-dead",
+                   Severity::error,
+                   cat("a GPU fault, ", driver::describe(result), ", has ended this process's CUDA context"),
+                   "restart the process; CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds the kernel",
+                   {{"evidence", cat("first returned by ", function, reason.empty() ? "" : ": ", reason)},
+                    {"call", function},
+                    {"error", result}}});
+}
+
+void report_failed_launch(Result result, std::string_view function, const std::string& reason) {
+  const std::string cause = cat(result, ' ', reason.substr(0, reason.find_first_of("0123456789")));
+  if (journal::repeat("launch-failed", cause, Severity::error)) return;
+  journal::record({"launch-failed",
+                   Severity::error,
+                   cat("a kernel did not run: ", function, " failed with ", driver::describe(result)),
+                   "correct the launch's block, grid or shared memory, and check cudaGetLastError() after it",
+                   {{"why", reason.empty() ? Value() : Value(reason)}, {"call", function}, {"error", result}},
+                   cause});
+}
+
+// A supervisor that waits for status 86 must learn that it will never come.
+void warn_if_relied_on(std::string_view why) {
+  for (const Code code : {Code("context-dead"), Code("launch-failed")}) {
+    if (!options().strict_about(code) || journal::has("unwatched", std::string(code.name()))) continue;
+    journal::record({"unwatched",
+                     Severity::warning,
+                     cat("GPUSHIM_STRICT names ", code.name(), ", which cannot be watched here"),
+                     "use a driver for CUDA 12.9 or later, and the newest gpushim",
+                     {{"why", why}},
+                     std::string(code.name())});
+  }
+}
+
+void check_coverage() {
+  constexpr const char* unknown_format = "the driver's error log has an unknown format, so kernel faults may go unseen";
+  const driver::Status status = driver::status();
+  if (status.has_log == false) warn_if_relied_on("this driver has no error log");
+  if (!log_puzzling || log_understood) return;
+  journal::add_gap(unknown_format);
+  warn_if_relied_on(unknown_format);
+}
+
+class KernelFaults final : public Guard {
+  void logged(std::string_view message) const override {
+    const auto returned = driver::parse_log_line(message);
+    std::string reason;
+    if (const auto last = last_line.lock(); !returned) {
+      *last = {pthread_self(), std::string(trim(message))};
+    } else if (last->thread == pthread_self()) {
+      reason.swap(last->text);
+    }
+    if (!returned) {
+      // A line that names a code should have been understood.
+      if (message.find("CUDA_ERROR_") != std::string_view::npos && !log_puzzling.exchange(true)) check_coverage();
+      return;
+    }
+    log_understood = true;
+    const auto [result, function] = *returned;
+    if (driver::class_of(result) == driver::ErrorClass::sticky) return report_dead_context(result, function, reason);
+    if (function.starts_with("cuLaunch") && std::ranges::count(launch_refusals, result) != 0) {
+      report_failed_launch(result, function, reason);
+    }
+  }
+
+  void failed(const driver::Call& call, Result result) const override {
+    if (driver::class_of(result) == driver::ErrorClass::sticky) report_dead_context(result, call.name, "");
+  }
+
+  void started(const driver::Call& call) const override {
+    if (call.stage != driver::Stage::stream) check_coverage();
+  }
+
+  void investigate() const override { check_coverage(); }
+};
+
+constinit const KernelFaults instance;
+
+}  // namespace
+
+const Guard& kernel_faults() { return instance; }
+
+}  // namespace gpushim::guards

@@ -1,0 +1,212 @@
+// Names the cause when CUDA cannot start, and waiting would not help.
+
+#include <unistd.h>
+#include <unwind.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/shared.h"
+#include "base/text.h"
+#include "driver/errors.h"
+#include "driver/state.h"
+#include "elf/file.h"
+#include "guards/guard.h"
+#include "journal/journal.h"
+#include "loader/address_map.h"
+#include "system/driver_install.h"
+#include "system/files.h"
+#include "system/gpus.h"
+
+namespace gpushim::guards {
+namespace {
+
+using driver::Call;
+using driver::Result;
+
+constexpr std::string_view shared_runtime = "libcudart";
+
+// For each file that holds a CUDA runtime, the newest version that it has asked the resolver for.
+constinit Shared<std::map<std::string, int>> runtimes;
+constinit Shared<std::optional<loader::Mapping>, AfterFork::keep> initialiser;
+
+// The shared runtime, and libc's pthread_once beneath it, only ever act for someone else.
+bool acts_for_others(const loader::Mapping& file) {
+  constexpr std::array<std::string_view, 4> names = {shared_runtime, "libc.so", "libpthread.so", "libgpushim.so"};
+  return std::ranges::any_of(names, [&](std::string_view name) { return file_name(file.name).starts_with(name); });
+}
+
+std::optional<loader::Mapping> responsible_file(uintptr_t caller) {
+  auto file = loader::file_at(caller);
+  if (!file || !acts_for_others(*file)) return file;
+  // It stops at the first frame of anyone else's, so only well-formed frames are unwound.
+  _Unwind_Backtrace(
+      [](_Unwind_Context* frame, void* data) {
+        const auto here = loader::file_at(_Unwind_GetIP(frame));
+        if (here && acts_for_others(*here)) return _URC_NO_REASON;
+        if (here) *static_cast<decltype(file)*>(data) = here;
+        return _URC_END_OF_STACK;
+      },
+      &file);
+  return file;
+}
+
+std::optional<std::string> path_entry_for(const std::string& file) {
+  for (const auto entry : split(environment("LD_LIBRARY_PATH"), ":;")) {
+    if (sys::real_path(std::string(entry)) == directory_name(file)) return std::string(entry);
+  }
+  return std::nullopt;
+}
+
+std::string selected_by(const std::optional<std::string>& entry) {
+  return entry ? cat("LD_LIBRARY_PATH holds ", *entry) : "a run path, ld.so.conf or the program itself chose this file";
+}
+
+std::string removal(const std::string& file, const std::optional<std::string>& entry) {
+  return entry ? cat("take ", *entry, " out of LD_LIBRARY_PATH")
+               : cat("take ", directory_name(file), " out of run paths and /etc/ld.so.conf.d");
+}
+
+Finding stub_driver() {
+  const std::string file = driver::status().path;
+  const auto entry = path_entry_for(file);
+  return {"stub-driver",
+          Severity::error,
+          "the CUDA toolkit's stub was loaded in place of the driver, so every call fails with 34",
+          removal(file, entry),
+          {{"file", file}, {"why", selected_by(entry)}, {"path_entry", entry}}};
+}
+
+Finding driver_mismatch(Result result) {
+  const driver::Status status = driver::status();
+  // The real file is named for its version, as in libcuda.so.580.65.06.
+  const std::string real = sys::real_path(status.path);
+  const auto name = file_name(real);
+  const auto version = name.substr(std::min(name.size(), std::string_view("libcuda.so.").size()));
+  const std::string module = sys::read_machine().module_version;
+  const auto entry = path_entry_for(status.path);
+  const bool shadows = result == driver::compat_not_supported || real.find("compat") != std::string::npos;
+  // CUDA.jl opens its bundled driver by path to see whether it works, and falls back on the system's.
+  return {"driver-mismatch",
+          status.opened_by_path ? Severity::note : Severity::error,
+          cat("libcuda does not match the kernel module: ", driver::describe(result)),
+          shadows ? removal(status.path, entry) + ", so that the host's own libcuda wins"
+                  : "have an administrator restart the machine, which likely had its driver updated",
+          {{"file", status.path},
+           {"found", cat("libcuda ", version.find('.') != std::string_view::npos ? version : "of unknown version",
+                         ", kernel module ", module.empty() ? "of unknown version" : module)},
+           {"why", selected_by(entry)},
+           {"path_entry", entry},
+           {"error", result},
+           {"user_caused", shadows || status.opened_by_path}},
+          status.path};
+}
+
+// Nothing when a GPU should have been visible: that is a fault, and the retry guard's.
+std::optional<Finding> no_visible_device() {
+  using enum sys::Selection;
+  const sys::Machine machine = sys::read_machine();
+  const char* value = getenv("CUDA_VISIBLE_DEVICES");
+  Finding finding{"no-visible-device", Severity::note, {}, {}, {{"value", value != nullptr ? Value(value) : Value()}}};
+  if (machine.usable_gpus == 0) {
+    const bool withheld = machine.gpu_nodes > 0;
+    finding.summary = withheld ? "this process may not open any of this machine's GPUs" : "there is no GPU here";
+    finding.help = withheld ? "ask the scheduler for one (srun --gpus=1), or check the permissions of /dev/nvidia*"
+                            : "if this is a container, start it with its GPUs (docker run --gpus all, apptainer --nv)";
+    return finding;
+  }
+  const sys::Selection selection = sys::select_gpus(value, machine);
+  if (selection == some) return std::nullopt;
+  const std::string indexes = machine.usable_gpus == 1 ? "0" : cat("0 to ", machine.usable_gpus - 1);
+  finding.severity = selection == hidden ? Severity::note : Severity::error;
+  finding.summary = cat("CUDA_VISIBLE_DEVICES=", value, selection == hidden ? " hides every GPU" : " selects no GPU");
+  finding.help = selection == hidden         ? "nothing, if that is meant"
+                 : selection == quoted       ? "remove the quotes from its value"
+                 : selection == repeated     ? "name each GPU once"
+                 : selection == out_of_range ? cat("use ", indexes, "; a scheduler numbers a job's GPUs from 0")
+                                             : cat("use ", indexes, ", or a UUID from `nvidia-smi -L`");
+  finding.details.push_back({"found", cat("GPU ", indexes, machine.uuids.empty() ? "" : "; ", join(machine.uuids))});
+  return finding;
+}
+
+Finding fork_after_init() {
+  const auto file = *initialiser.lock();
+  const std::string path = file ? file->path() : "";
+  return {"fork-after-init",
+          Severity::error,
+          cat("this forked process cannot use CUDA, which ", file ? file_name(path) : "the program",
+              " had initialised in process ", driver::status().initialised_in),
+          "start workers with multiprocessing's \"spawn\" method, or fork before the first CUDA call or query",
+          {{"file", file ? Value(path) : Value()}, {"parent_pid", driver::status().initialised_in}}};
+}
+
+// Host code that nvcc compiled has this section, whichever way it links the runtime.
+bool uses_cuda(const loader::Mapping& file) {
+  if (file_name(file.name).starts_with(shared_runtime)) return true;
+  const sys::MappedFile mapped(file.path());
+  return elf::File(mapped.bytes()).find(".nvFatBinSegment") != nullptr;
+}
+
+// A runtime that finds an old driver gives error 35 by itself, so only its version can be evidence.
+std::optional<int> runtime_major(const loader::Mapping& file) {
+  if (const auto known = runtimes.lock(); known->contains(file.name)) return known->at(file.name) / 1000;
+  const auto name = file_name(file.name);
+  const size_t dot = name.find(".so.");
+  if (!name.starts_with(shared_runtime) || dot == std::string_view::npos) return std::nullopt;
+  auto version = name.substr(dot + 4);
+  return take_number(version);
+}
+
+class StartUp final : public Guard {
+  // Only the runtime starts by asking for an empty name. Others ask for new functions, and do without them.
+  void resolved(const Call& call, std::string_view name, int version) const override {
+    const auto file = loader::file_at(call.caller);
+    const auto known = runtimes.lock();
+    if (!file || (!name.empty() && !known->contains(file->name))) return;
+    int& newest = (*known)[file->name];
+    newest = std::max(newest, version);
+  }
+
+  void version_given(const Call& call, int version) const override {
+    const auto file = loader::file_at(call.caller);
+    const auto major = file ? runtime_major(*file) : std::nullopt;
+    const auto driver = image::Version::from_api(version);
+    if (major > driver.major) journal::record(*sys::check_driver_age(driver, *major, file->path()));
+  }
+
+  void started(const Call& call) const override {
+    if (call.stage != driver::Stage::init || *initialiser.lock()) return;
+    auto file = responsible_file(call.caller);
+    *initialiser.lock() = std::move(file);
+  }
+
+  void failed(const Call& call, Result result) const override {
+    const bool initialising = call.stage == driver::Stage::init;
+    if (result == driver::not_initialised && driver::initialised_before_fork()) {
+      if (!journal::repeat("fork-after-init", "", Severity::error)) journal::record(fork_after_init());
+    } else if (result == driver::stub_library) {
+      if (!journal::repeat("stub-driver", "", Severity::error)) journal::record(stub_driver());
+    } else if (result == driver::system_driver_mismatch || result == driver::compat_not_supported) {
+      journal::record(driver_mismatch(result));
+    } else if (initialising && (result == driver::no_device || result == driver::invalid_device)) {
+      if (auto finding = no_visible_device()) journal::record(std::move(*finding));
+    }
+  }
+
+  // Without a driver no hook ever runs, so this is the only chance.
+  void investigate() const override {
+    if (!driver::status().path.empty() || journal::has("no-driver")) return;
+    auto absent = sys::check_driver_present();
+    if (!absent || std::ranges::none_of(loader::loaded_files(), uses_cuda)) return;
+    absent->severity = std::min(absent->severity, Severity::warning);  // it may not have wanted the GPU
+    journal::record(std::move(*absent));
+  }
+};
+
+constinit const StartUp instance;
+
+}  // namespace
+
+const Guard& start_up() { return instance; }
+
+}  // namespace gpushim::guards
