@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "convert.h"
+#include "library_bindings.h"
 #include "options/options.h"
 #include "system/driver_install.h"
 #include "system/gpus.h"
@@ -100,4 +101,5 @@ PYBIND11_MODULE(_offline, module) {
   gpushim::python::bind_options(module);
   gpushim::python::bind_driver(module);
   gpushim::python::bind_preload(module);
+  gpushim::python::bind_libraries(module);
 }
