@@ -6,17 +6,28 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from . import _offline
 from ._preload import with_core, without_core
 from ._records import Finding
 
 MAX_OUTPUT = 1 << 20
+# The path is set before any import, so that the child sees the modules that its parent does, and no others.
+CALL = """
+import sys
+module, arguments, answers, *sys.path[:] = sys.argv[1:]
+import importlib, json
+for answer in importlib.import_module(module).main(**json.loads(arguments)):
+    with open(answers, "a") as file:
+        file.write(json.dumps(answer) + "\\n")
+"""
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,18 @@ def run_child(
         return Outcome(status, _head(out), _head(err), _logged_findings(Path(folder)))
 
 
+def run_module(
+    module: str, arguments: Mapping[str, Any], *, timeout: float, variables: Mapping[str, str] | None = None
+) -> tuple[Outcome, list[dict[str, Any]]]:
+    """Runs the generator `main(**arguments)` of one of gpushim's modules, and gives what it yielded before its end."""
+    with tempfile.TemporaryDirectory(prefix="gpushim-") as folder:
+        answers = Path(folder, "answers.jsonl")
+        # The last is for a gpushim that an editable install's finder supplies.
+        search = [*map(str, sys.path), str(Path(__file__).parents[1])]
+        command = [sys.executable, "-c", CALL, f"{__package__}.{module}", json.dumps(arguments), str(answers), *search]
+        return run_child(command, timeout=timeout, variables=variables), _records(Path(folder))
+
+
 def _wait(child: subprocess.Popen[bytes], timeout: float) -> int | None:
     with suppress(subprocess.TimeoutExpired):
         return child.wait(timeout)
@@ -74,7 +97,10 @@ def _head(path: Path) -> str:
         return file.read(MAX_OUTPUT)
 
 
-def _logged_findings(folder: Path) -> list[Finding]:
+def _records(folder: Path) -> list[dict[str, Any]]:
     lines = [line for log in sorted(folder.glob("*.jsonl")) for line in log.read_bytes().splitlines(keepends=True)]
-    records = [json.loads(line) for line in lines if line.endswith(b"}\n")]
-    return [Finding.from_dict(record) for record in records if "code" in record]
+    return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+
+
+def _logged_findings(folder: Path) -> list[Finding]:
+    return [Finding.from_dict(record) for record in _records(folder) if "code" in record]

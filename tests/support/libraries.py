@@ -1,0 +1,67 @@
+"""Builds small libraries in place, and lays them out as installers do."""
+
+import os
+import shutil
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from .tools import build, tool_file
+
+EXTENSION = sysconfig.get_config_var("EXT_SUFFIX")
+
+
+def library(path, source="", *, links=(), run_path=None, flags=(), cxx=False, soname=None):
+    """Compiles `source` to `path`. Nothing leads to `links` again unless `run_path` does."""
+    flags = [*flags, f"-Wl,-soname,{soname or path.name}", "-Wl,--no-as-needed", *links, "-Wl,--as-needed"]
+    if run_path:
+        flags.append(f"-Wl,--enable-new-dtags,-rpath,{run_path}")
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp" if cxx else ".c") as file:
+        print(source, file=file, flush=True)
+        built = build("built.so", file.name, *flags)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return Path(shutil.copy(built, path))
+
+
+def defining(*names):
+    return "".join(f"void {name}(void) {{}}\n" for name in names)
+
+
+def calling(name):
+    return f"void {name}(void); void use_it(void) {{ {name}(); }}\n"
+
+
+def extension(folder, name, source="", **options):
+    module = f"""
+        #include <Python.h>
+        static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}"}};
+        PyMODINIT_FUNC PyInit_{name}(void) {{ return PyModuleDef_Init(&definition); }}
+    """
+    flags = [f"-I{sysconfig.get_path('include')}", *options.pop("flags", ())]
+    return library(folder / f"{name}{EXTENSION}", module + source, flags=flags, **options)
+
+
+def record(site, name, version, folder):
+    """Declares all under `site`/`folder` to be a pip package's."""
+    info = site / f"{name}-{version}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    (info / "RECORD").write_text("".join(f"{file.relative_to(site)},,\n" for file in (site / folder).rglob("*")))
+
+
+def on_python_path(site):
+    return os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+
+
+def real_nvjitlink(release):
+    return tool_file(f"nvjitlink-{release}*/nvidia/nvjitlink/lib/libnvJitLink.so.12")
+
+
+def cusparse_wheel(site):
+    """A stand-in for cuSPARSE 12.3, linked as NVIDIA's is, beside the real nvJitLink 12.4."""
+    own = site / "nvidia/nvjitlink/lib/libnvJitLink.so.12"
+    own.parent.mkdir(parents=True)
+    own.symlink_to(real_nvjitlink("12.4"))
+    record(site, "nvidia_nvjitlink_cu12", "12.4.127", "nvidia/nvjitlink")
+    path = site / "nvidia/cusparse/lib/libcusparse.so.12"
+    return library(path, calling("__nvJitLinkCreate_12_4"), links=[own], run_path="$ORIGIN/../../nvjitlink/lib")
