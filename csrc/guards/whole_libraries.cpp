@@ -1,9 +1,111 @@
+// Judges each loaded library against each GPU in use, from headers alone, before any of its kernels is needed.
+//
+// This is the only warning that a CUDA 11 program can get, since that runtime hands its images to the driver through a
+// private table.
+
+#include <sys/mman.h>
+
+#include <set>
+
+#include "base/shared.h"
+#include "base/text.h"
+#include "driver/state.h"
 #include "guards/guard.h"
+#include "image/advice.h"
+#include "journal/journal.h"
+#include "loader/address_map.h"
+#include "system/files.h"
+#include "system/packages.h"
 
 namespace gpushim::guards {
 namespace {
 
-class WholeLibraries final : public Guard {};
+using image::Verdict;
+
+// On a cold network file system each entry's header is a read of its own. So these many are read past the first usable
+// image: to find out which toolkit made the library, and then, if that gives cause, to judge the rest.
+constexpr size_t max_to_first_ptx = 512;
+constexpr size_t max_when_suspect = 8192;
+
+struct Checked {
+  std::set<int> archs;
+  std::set<std::pair<int, std::string>> files;
+};
+
+constinit Shared<Checked> checked;
+
+// Says when enough of a library has been read.
+class Reader {
+ public:
+  explicit Reader(const image::Target& target) : target_(target) {}
+
+  bool operator()(const image::Image& fatbin, const image::Group* group) {
+    for (const image::Entry& entry : fatbin.entries) {
+      if (entry.kind == image::Kind::ptx) newest_isa_ = std::max(newest_isa_.value_or(entry.isa), entry.isa);
+    }
+    if (is_usable(best_)) past_usable_ += fatbin.entries.size();
+    if (group != nullptr) best_ = std::max(best_, fit(fatbin, target_));
+    if (best_ != image::Fit::native) return past_usable_ < max_when_suspect;
+    if (!target_.driver) return false;
+    if (!newest_isa_) return past_usable_ < max_to_first_ptx;
+    return *target_.driver < first_cuda_for(*newest_isa_) && past_usable_ < max_when_suspect;
+  }
+
+ private:
+  image::Target target_;
+  image::Fit best_ = image::Fit::wrong_arch;
+  std::optional<image::Version> newest_isa_;
+  size_t past_usable_ = 0;
+};
+
+bool is_worth_telling(const image::Judgement& judgement) {
+  // Other kinds of `partial` take the whole library, and its kernels' names, to tell from optional kernels.
+  if (judgement.verdict == Verdict::partial) return judgement.fit == image::Fit::ptx_too_new;
+  return judgement.verdict == Verdict::jit || judgement.verdict == Verdict::unrunnable;
+}
+
+void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target) {
+  const bool is_vdso = !mapping.name.empty() && mapping.name.find('/') == std::string::npos;
+  if (is_vdso || !checked.lock()->files.emplace(device.arch, mapping.name).second) return;
+  const sys::MappedFile mapped(mapping.name.empty() ? "/proc/self/exe" : mapping.name);
+  // Or each header would bring its neighbourhood in from the disk.
+  madvise(const_cast<char*>(mapped.bytes().data()), mapped.bytes().size(), MADV_RANDOM);
+  image::Library library;
+  library.read_sections(elf::File(mapped.bytes()), Reader(target));
+  const auto judgement = judge(library, target);
+  if (!judgement || !is_worth_telling(*judgement)) return;
+
+  const std::string file = mapping.path();
+  const image::Subject subject{file, sys::owning_package(file), device.label(), target};
+  Finding finding = judgement->verdict == Verdict::jit ? explain_jit(subject, *judgement)
+                                                       : explain(subject, *judgement, Severity::warning);
+  if (judgement->fit == image::Fit::wrong_arch && is_specialised(judgement->entries)) {
+    finding.severity = Severity::note;
+    finding.summary += ", which matters only if it is called";
+  }
+  finding.details.insert(finding.details.end(), {{"device", device.index}, {"gpu_uuid", device.uuid}});
+  journal::record(std::move(finding));
+}
+
+class WholeLibraries final : public Guard {
+  void started(const driver::Call& call) const override {
+    const auto device = call.stage == driver::Stage::context ? driver::device_at(call.device) : std::nullopt;
+    if (!device || !checked.lock()->archs.insert(device->arch).second) return;
+    const image::Target target = driver::target_of(*device);
+    for (const loader::Mapping& mapping : loader::loaded_files()) check(mapping, *device, target);
+  }
+
+  void loaded(const loader::Load& load) const override {
+    for (const int index : driver::activity().devices_used) {
+      const auto device = driver::device_at(index);
+      if (!device) continue;
+      const image::Target target = driver::target_of(*device);
+      for (const loader::Object* object : load.objects) {
+        if (const auto mapping = loader::file_at(object->elf.end() - 1)) check(*mapping, *device, target);
+      }
+    }
+  }
+};
 
 constinit const WholeLibraries instance;
 

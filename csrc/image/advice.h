@@ -5,23 +5,27 @@
 #include <string>
 
 #include "findings/finding.h"
-#include "image/verdict.h"
+#include "image/judgement.h"
 
 namespace gpushim::image {
 
-struct Misfit {
+// A file and a GPU.
+struct Subject {
   std::string file;
   std::optional<std::string> package;  // "name version"
   std::string gpu;                     // as a user knows it: "GPU 0 (NVIDIA H100, sm_90)"
   Target target;
-  std::vector<Entry> entries;
-  Fit fit;  // wrong_arch, ptx_too_new or jit_disabled
 };
 
 // The code under which a fit is reported.
 Code code_for(Fit fit);
-// Its cause is the file and the GPU's architecture, so a library is one finding however many of its images fail.
-Finding explain(const Misfit& misfit, Severity severity);
+// A library is one finding for each GPU architecture, however many of its images fail and however that is learnt.
 std::string cause_of(const std::string& file, const Target& target);
+
+// For code that does not run.
+Finding explain(const Subject& subject, const Judgement& judgement, Severity severity);
+// For code that the driver must compile. The amount decides the severity.
+Finding explain_jit(const Subject& subject, const Judgement& judgement);
+void name_kernel(Finding& finding, std::string_view symbol);
 
 }  // namespace gpushim::image

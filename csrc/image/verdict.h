@@ -14,6 +14,10 @@ struct Target {
   bool jit_forced = false;        // CUDA_FORCE_PTX_JIT
 };
 
+// Whether one of the driver's switches, such as CUDA_CACHE_DISABLE, is on in this process.
+bool is_set(const char* variable);
+Target target_in_environment(int arch, std::optional<Version> driver);
+
 // From worst to best, so that an image's fit is the best of its entries'.
 enum class Fit : uint8_t { wrong_arch, ptx_too_new, jit_disabled, unknown, jit, native };
 

@@ -8,50 +8,79 @@
 namespace gpushim::sys {
 namespace {
 
-// "k2-1.24.4" is "k2 1.24.4".
-std::string name_and_version(std::string_view stem) {
-  std::string text(stem);
+constexpr std::string_view pip_suffix = ".dist-info/RECORD";
+constexpr std::string_view conda_prefix = "conda-meta/";
+
+// pip's lists come last, to be read first.
+std::vector<std::string> lists_in(const std::string& directory) {
+  std::vector<std::string> lists;
+  for (const std::string& name : list_directory(cat(directory, '/', conda_prefix))) {
+    if (name.ends_with(".json")) lists.push_back(cat(conda_prefix, name));
+  }
+  for (const std::string& name : list_directory(directory)) {
+    if (name.ends_with(".dist-info")) lists.push_back(name + "/RECORD");
+  }
+  return lists;
+}
+
+// Both "k2-1.24.4.dist-info/RECORD" and "conda-meta/k2-1.24.4-BUILD.json" are of "k2 1.24.4".
+std::string package_of(std::string_view list) {
+  std::string text(list.ends_with(pip_suffix) ? list.substr(0, list.size() - pip_suffix.size())
+                                              : file_name(list.substr(0, list.rfind('-'))));
   if (const size_t dash = text.rfind('-'); dash != std::string::npos) text[dash] = ' ';
   return text;
 }
 
-// Each NAME-VERSION.dist-info/RECORD in `root` is a CSV file whose rows start with a path relative to `root`.
-std::optional<std::string> pip_owner(const std::string& root, std::string_view relative) {
-  constexpr std::string_view suffix = ".dist-info";
-  auto names = list_directory(root);
-  std::erase_if(names, [&](const std::string& name) { return !name.ends_with(suffix); });
-  const auto top = relative.substr(0, relative.find_first_of("/."));
-  std::ranges::partition(names, [&](const std::string& name) { return name.starts_with(top); });
-  for (const std::string& name : names) {
-    const std::string record = '\n' + read_file(cat(root, '/', name, "/RECORD"));
-    if (record.find(cat('\n', relative, ',')) != std::string::npos ||
-        record.find(cat("\n\"", relative, "\",")) != std::string::npos) {
-      return name_and_version(name.substr(0, name.size() - suffix.size()));
-    }
+// RECORD is CSV, with a path first in each row.
+std::vector<std::string_view> pip_paths(std::string_view record) {
+  auto rows = split(record, "\n");
+  for (std::string_view& row : rows) {
+    row = row.starts_with('"') ? row.substr(1, row.find("\",") - 1) : row.substr(0, row.find(','));
   }
-  return std::nullopt;
+  return rows;
 }
 
-// Each conda-meta/NAME-VERSION-BUILD.json in `root` lists its files as strings.
-std::optional<std::string> conda_owner(const std::string& root, std::string_view relative) {
-  for (const std::string& name : list_directory(root + "/conda-meta")) {
-    if (!name.ends_with(".json")) continue;
-    const MappedFile list(cat(root, "/conda-meta/", name));
-    if (list.bytes().find(cat('"', relative, '"')) != Bytes::npos)
-      return name_and_version(name.substr(0, name.rfind('-')));
+// The strings of the JSON's "files".
+std::vector<std::string_view> conda_paths(std::string_view json) {
+  std::vector<std::string_view> paths;
+  size_t at = json.find('[', json.find("\"files\""));
+  while ((at = json.find_first_of("\"]", at)) != std::string_view::npos && json[at] == '"') {
+    const size_t end = json.find('"', at + 1);
+    if (end == std::string_view::npos) break;
+    paths.push_back(json.substr(at + 1, end - at - 1));
+    at = end + 1;
   }
-  return std::nullopt;
+  return paths;
 }
 
 }  // namespace
 
-std::optional<std::string> owning_package(const std::string& path) {
+std::optional<std::string> Owners::within(const std::string& directory, std::string_view relative) {
+  const auto [place, is_new] = roots_.try_emplace(directory);
+  Root& root = place->second;
+  if (is_new) root.unread = lists_in(directory);
+  const std::hash<std::string_view> hash;
+  const auto top = relative.substr(0, relative.find_first_of("/."));
+  std::ranges::stable_partition(root.unread, [&](const std::string& list) { return !list.starts_with(top); });
+  while (!root.by_hash.contains(hash(relative)) && !root.unread.empty()) {
+    const std::string& list = root.unread.back();
+    const MappedFile file(cat(directory, '/', list));
+    for (const auto path : list.ends_with(pip_suffix) ? pip_paths(file.bytes()) : conda_paths(file.bytes())) {
+      root.by_hash.emplace(hash(path), root.packages.size());
+    }
+    root.packages.push_back(package_of(list));
+    root.unread.pop_back();
+  }
+  const auto found = root.by_hash.find(hash(relative));
+  return found == root.by_hash.end() ? std::nullopt : std::optional(root.packages[found->second]);
+}
+
+std::optional<std::string> Owners::of(const std::string& path) {
   // The file's own link is left alone, as some installers link each file to a cache.
-  const std::string full = cat(real_path(std::string(directory_name(path))), '/', file_name(path));
+  const bool is_bare_name = path.find('/') == std::string::npos;
+  const std::string full = cat(real_path(std::string(is_bare_name ? "." : directory_name(path))), '/', file_name(path));
   for (auto root = directory_name(full); !root.empty(); root = directory_name(root)) {
-    const auto relative = std::string_view(full).substr(root.size() + 1);
-    if (auto owner = pip_owner(std::string(root), relative)) return owner;
-    if (auto owner = conda_owner(std::string(root), relative)) return owner;
+    if (auto owner = within(std::string(root), std::string_view(full).substr(root.size() + 1))) return owner;
   }
   return std::nullopt;
 }

@@ -1,12 +1,33 @@
+// Which pip or conda package installed a file. A package is named as "name version".
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
 namespace gpushim::sys {
 
-// The pip or conda package that installed a file, as "name version". It reads package lists, so it is not for hot
-// paths.
-std::optional<std::string> owning_package(const std::string& path);
+// For many files: each package's list is read once, when it is first needed.
+class Owners {
+ public:
+  std::optional<std::string> of(const std::string& path);
+
+ private:
+  // A directory that the lists' paths may be relative to.
+  struct Root {
+    std::vector<std::string> unread;
+    std::vector<std::string> packages;
+    std::unordered_map<size_t, size_t> by_hash;  // the paths themselves would take tens of megabytes
+  };
+
+  std::optional<std::string> within(const std::string& directory, std::string_view relative);
+
+  std::map<std::string, Root> roots_;
+};
+
+// It reads package lists, so it is not for hot paths.
+inline std::optional<std::string> owning_package(const std::string& path) { return Owners().of(path); }
 
 }  // namespace gpushim::sys

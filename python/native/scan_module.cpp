@@ -2,14 +2,71 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "convert.h"
-#include "image/verdict.h"
+#include "scan/assess.h"
+#include "system/driver_install.h"
+#include "system/files.h"
+#include "system/packages.h"
 
 namespace py = pybind11;
 
 namespace gpushim::python {
 namespace {
+
+std::optional<std::string> optional_text(const py::object& text) {
+  return text.is_none() ? std::nullopt : std::optional(bytes_of(text));
+}
+
+// From "12.4".
+std::optional<image::Version> driver_from(const py::object& text) {
+  const std::string version = optional_text(text).value_or("");
+  auto parts = split(version, ".");
+  if (parts.size() != 2) return std::nullopt;
+  return image::Version{take_number(parts[0]).value_or(0), take_number(parts[1]).value_or(0)};
+}
+
+Value record_of(const std::optional<Finding>& finding) { return finding ? Value(to_record(*finding)) : Value(); }
+
+class File {
+ public:
+  File(const py::str& path, bool may_be_ptx) : mapped_(bytes_of(path)), contents_(mapped_.bytes(), may_be_ptx) {}
+
+  [[nodiscard]] py::object summary() const {
+    constexpr std::array kinds = {"foreign", "binary", "archive", "image"};
+    if (mapped_.error()) return to_python(Fields{{"kind", "unreadable"}, {"cause", mapped_.error()}});
+    if (contents_.kind == scan::FileKind::foreign) {
+      return to_python(Fields{{"kind", "foreign"}, {"cause", contents_.what_else}});
+    }
+    const auto entries = contents_.library.all_entries();
+    std::vector<image::Entry> kernels;
+    for (const image::Group* group : contents_.library.groups()) {
+      if (group->has_kernels()) kernels.insert(kernels.end(), group->image.entries.begin(), group->image.entries.end());
+    }
+    return to_python(Fields{{"kind", kinds[static_cast<size_t>(contents_.kind)]},
+                            {"cause", contents_.library.damage()},
+                            {"has_images", !entries.empty()},
+                            {"sass", architectures(entries, image::Kind::cubin)},
+                            {"ptx", architectures(entries, image::Kind::ptx)},
+                            {"specialised", is_specialised(kernels)},
+                            {"run_path", contents_.run_path},
+                            {"runtime", contents_.runtime}});
+  }
+
+  [[nodiscard]] py::object assess(const py::str& shown, const py::object& package, const py::str& gpu, int arch,
+                                  const py::object& driver) const {
+    const auto result = scan::assess(contents_, {bytes_of(shown), optional_text(package), bytes_of(gpu),
+                                                 image::target_in_environment(arch, driver_from(driver))});
+    if (!result) return py::none();
+    return py::make_tuple(to_python(name_of(result->verdict)), to_python(record_of(result->finding)));
+  }
+
+ private:
+  sys::MappedFile mapped_;
+  scan::Contents contents_;
+};
 
 void bind_rules(py::module_& module) {
   module.def("cuda_of_driver", [](int branch) {
@@ -21,9 +78,25 @@ void bind_rules(py::module_& module) {
     if (!entry) throw py::value_error(cat(printable(name), " is not a name such as sm_90a or compute_80"));
     return is_usable(fit(*entry, {gpu, std::nullopt}));
   });
+  module.def("check_driver_age", [](const py::str& driver, int runtime, const py::str& file) {
+    return to_python(record_of(sys::check_driver_age(driver_from(driver).value(), runtime, bytes_of(file))));
+  });
+}
+
+void bind_files(py::module_& module) {
+  py::class_<File>(module, "File")
+      .def(py::init<const py::str&, bool>())
+      .def("summary", &File::summary)
+      .def("assess", &File::assess);
+  py::class_<sys::Owners>(module, "Owners").def(py::init()).def("of", [](sys::Owners& owners, const py::str& path) {
+    return to_python(owners.of(bytes_of(path)));
+  });
 }
 
 }  // namespace
 }  // namespace gpushim::python
 
-PYBIND11_MODULE(_scan, module) { gpushim::python::bind_rules(module); }
+PYBIND11_MODULE(_scan, module) {
+  gpushim::python::bind_rules(module);
+  gpushim::python::bind_files(module);
+}

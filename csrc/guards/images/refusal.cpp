@@ -1,13 +1,14 @@
 #include "guards/images/refusal.h"
 
 #include <algorithm>
+#include <map>
 
+#include "base/shared.h"
 #include "base/text.h"
 #include "driver/errors.h"
 #include "driver/state.h"
 #include "elf/file.h"
 #include "image/advice.h"
-#include "image/fatbin.h"
 #include "journal/journal.h"
 #include "system/files.h"
 #include "system/packages.h"
@@ -16,6 +17,8 @@ namespace gpushim::guards {
 namespace {
 
 using image::Fit;
+
+constinit Shared<std::map<std::string, bool>> optional_images;
 
 // Without a context the call concerns every device, and the one that does not suit the image is to blame.
 driver::Device refusing_device(const image::Image& refused) {
@@ -43,37 +46,21 @@ std::optional<Fit> reason_for(const Refusal& refusal, const image::Target& targe
   }
 }
 
-bool has_usable_kernels(const std::string& path, const image::Target& target) {
-  const sys::MappedFile mapped(path);
-  const elf::File file(mapped.bytes());
-  const auto* section = file.find(".nv_fatbin");
-  Bytes rest = section != nullptr ? file.contents(*section).value_or(Bytes()) : Bytes();
-  while (const auto size = image::fatbin_size(rest)) {
-    for (const image::Entry& entry : image::parse_fatbin(rest).entries) {
-      // Linking through nvcc adds a fatbin without kernels.
-      const auto is_empty = [&] {
-        return entry.packing == image::Packing::none && image::kernel_names(entry.kind, entry.payload, 1).empty();
-      };
-      if (is_usable(fit(entry, target)) && !is_empty()) return true;
-    }
-    rest.remove_prefix(std::min(*size, rest.size()));
-  }
-  return false;
-}
+// NCCL's start-up asks for kernels that only newer GPUs have, and carries on without them. Under eager loading the
+// runtime asks for every fatbin of every library.
+bool was_optional(const HandedOver& what, const std::string& file, const image::Target& target) {
+  if (what.place != Place::embedded && !image::is_specialised(what.image.entries)) return false;
+  const std::string key = cat(image::cause_of(file, target), '\n', image::describe(what.image.entries));
+  if (const auto known = optional_images.lock(); known->contains(key)) return known->at(key);
 
-// "void k2::eval<k2::F>(int, k2::F)" becomes "k2::eval<…>": template arguments run to pages.
-std::string short_name(std::string_view symbol) {
-  const std::string full = demangle(symbol);
-  constexpr std::string_view anonymous = "(anonymous namespace)";
-  std::string name;
-  int depth = 0;
-  for (std::string_view rest = std::string_view(full).substr(full.starts_with("void ") ? 5 : 0); !rest.empty();
-       rest.remove_prefix(1)) {
-    if (depth == 0 && rest[0] == '(' && !rest.starts_with(anonymous)) break;
-    if (depth == 0) name += rest[0] == '<' ? "<…>" : rest.substr(0, 1);
-    depth += rest[0] == '<' ? 1 : rest[0] == '>' ? -1 : 0;
-  }
-  return name;
+  const sys::MappedFile mapped(file);
+  image::Library library;
+  library.read_sections(elf::File(mapped.bytes()));
+  // In doubt a refusal counts, unless it is no sign that a kernel was wanted.
+  const bool eager = lower(trim(environment("CUDA_MODULE_LOADING"))) == "eager";
+  const bool optional = is_optional(what.image, library, target).value_or(eager);
+  optional_images.lock()->emplace(key, optional);
+  return optional;
 }
 
 std::optional<std::string> kernel_of(const Refusal& refusal) {
@@ -81,17 +68,17 @@ std::optional<std::string> kernel_of(const Refusal& refusal) {
   return first_kernel(refusal.data, refusal.what.place == Place::file ? refusal.what.owner.name.c_str() : nullptr);
 }
 
-Finding invalid_image(const Refusal& refusal, const image::Misfit& misfit) {
+Finding invalid_image(const Refusal& refusal, const image::Subject& subject) {
   const image::Image& refused = refusal.what.image;
   const bool in_memory = refusal.what.place == Place::memory;
   return {"invalid-image",
           Severity::error,
-          cat("the driver refused a kernel image from ", file_name(misfit.file), " with ",
+          cat("the driver refused a kernel image from ", file_name(subject.file), " with ",
               driver::describe(refusal.result)),
           in_memory ? "clear the program's kernel cache, or correct the code that generates the image"
                     : "reinstall or rebuild the file",
-          {{"file", misfit.file},
-           {"package", misfit.package},
+          {{"file", subject.file},
+           {"package", subject.package},
            {"has", refused.error.value_or(image::describe(refused.entries))},
            {"needs", refusal.result == driver::invalid_ptx ? "PTX that compiles" : "an intact fatbin, cubin or PTX"}}};
 }
@@ -106,29 +93,20 @@ void report_refusal(const Refusal& refusal) {
   const Code code = reason ? image::code_for(*reason) : "invalid-image";
   const std::string file = refusal.what.owner.path();
 
-  // NCCL's start-up asks for kernels that only newer GPUs have, and carries on without them.
-  const bool may_be_optional = reason == Fit::wrong_arch && image::is_specialised(refused.entries);
-  const std::string cause = image::cause_of(file, target);
-  if (may_be_optional && journal::repeat(code, "optional " + cause, Severity::note)) return;
-  const bool optional = may_be_optional && has_usable_kernels(file, target);
-  if (!optional && journal::repeat(code, cause, Severity::error)) return;
+  const bool optional = reason == Fit::wrong_arch && was_optional(refusal.what, file, target);
+  const std::string cause = cat(optional ? "optional " : "", image::cause_of(file, target));
+  if (journal::repeat(code, cause, optional ? Severity::note : Severity::error)) return;
 
-  const image::Misfit misfit{file,
-                             optional ? std::nullopt : sys::owning_package(file),
-                             device.label(),
-                             target,
-                             refused.entries,
-                             reason.value_or(Fit::unknown)};
-  Finding finding = reason ? image::explain(misfit, Severity::error) : invalid_image(refusal, misfit);
-  finding.cause = optional ? "optional " + cause : cause;
+  const image::Subject subject{file, optional ? std::nullopt : sys::owning_package(file), device.label(), target};
+  Finding finding = reason ? explain(subject, {image::Verdict::unrunnable, *reason, refused.entries}, Severity::error)
+                           : invalid_image(refusal, subject);
+  finding.cause = cause;
   if (optional) {
     finding.severity = Severity::note;
     finding.summary = cat(file_name(file), " asked for optional kernels that ", device.label(), " cannot run");
     finding.help = "nothing, as its other kernels run";
   }
-  if (const auto kernel = kernel_of(refusal)) {
-    finding.details.insert(finding.details.end(), {{"kernel", short_name(*kernel)}, {"kernel_symbol", *kernel}});
-  }
+  if (const auto kernel = kernel_of(refusal)) image::name_kernel(finding, *kernel);
   if (refusal.what.place == Place::memory)
     finding.details.push_back({"where", "in memory; that file's code loaded it"});
   finding.details.insert(

@@ -1,0 +1,157 @@
+#include "image/library.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "image/fatbin.h"
+
+namespace gpushim::image {
+namespace {
+
+constexpr size_t max_groups = 512;
+constexpr size_t max_distinct_entries = 256;
+constexpr size_t max_samples = 16;
+constexpr int max_false_signatures = 256;
+
+// Linking through nvcc adds a fatbin without kernels, and so does a .cu file of host code. Their cubins are smaller.
+constexpr uint64_t surely_kernels_cubin = 16 << 10;
+// PTX with nothing in it is its three directives.
+constexpr uint64_t surely_code_ptx = 128;
+
+// The entry that is cheapest to open, or null.
+const Entry* sample_of(const Image& image) {
+  const auto cost = [](const Entry& entry) {
+    return std::tuple(entry.kind == Kind::lto, entry.packing == Packing::obfuscated, entry.packing != Packing::none,
+                      entry.kind, entry.unpacked_size);
+  };
+  const auto best = std::ranges::min_element(image.entries, {}, cost);
+  return best == image.entries.end() || best->kind == Kind::lto ? nullptr : &*best;
+}
+
+uint64_t largest(const Image& image, Kind kind) {
+  uint64_t size = 0;
+  for (const Entry& entry : image.entries) size = std::max(size, entry.kind == kind ? entry.unpacked_size : 0);
+  return size;
+}
+
+bool has_linked_wrapper(Bytes wrappers) {
+  for (size_t at = 0; const auto wrapper = read_at<Wrapper>(wrappers, at); at += sizeof(Wrapper)) {
+    if (wrapper->magic == wrapper_magic && wrapper->version == 2) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<std::vector<std::string_view>> Library::kernels_of(const Entry& entry, size_t limit) const {
+  const auto payload = entry.packing == Packing::none ? entry.payload : unpack_ ? unpack_(entry) : std::nullopt;
+  if (!payload) return std::nullopt;
+  return kernel_names(entry.kind, *payload, limit);
+}
+
+std::optional<bool> Library::holds_kernels(const Image& image, const Entry& sample) const {
+  const uint64_t cubin = largest(image, Kind::cubin);
+  if (cubin >= surely_kernels_cubin) return true;
+  if (const auto names = kernels_of(sample, 1)) return !names->empty();
+  // nvcc compresses all PTX, so a live process could otherwise never judge a library that has nothing else.
+  if (cubin == 0 && largest(image, Kind::ptx) >= surely_code_ptx) return true;
+  return std::nullopt;
+}
+
+const Group* Library::add(const Image& image, bool is_link_input) {
+  if (image.error) note_damage(*image.error);
+  std::pair<bool, std::vector<Key>> key(is_link_input, {});
+  auto& set = key.second;
+  for (Entry entry : image.entries) {
+    const Key name(entry.arch, entry.kind, entry.variant, entry.isa);
+    entry.payload = {};
+    if (distinct_.size() == max_distinct_entries && !distinct_.contains(name)) {
+      note_damage(cat("it has code for more than ", max_distinct_entries, " targets, which is the limit"));
+      return nullptr;
+    }
+    distinct_.try_emplace(name, entry);
+    if (entry.kind != Kind::lto) set.push_back(name);
+  }
+  const Entry* sample = sample_of(image);
+  if (image.error || sample == nullptr) return nullptr;
+  std::ranges::sort(set);
+  set.erase(std::unique(set.begin(), set.end()), set.end());
+
+  auto found = groups_.find(key);
+  const bool wants_sample = found == groups_.end() || found->second.samples.size() < max_samples;
+  const auto has_kernels = wants_sample ? holds_kernels(image, *sample) : std::nullopt;
+  if (has_kernels == false) return nullptr;
+  if (found == groups_.end()) {
+    if (groups_.size() == max_groups) {
+      note_damage(cat("it has more than ", max_groups, " sets of architectures, which is the limit"));
+      return nullptr;
+    }
+    Group fresh{{image.format, {}, {}}, is_link_input};
+    for (const Key& name : set) fresh.image.entries.push_back(distinct_.at(name));
+    found = groups_.emplace(key, std::move(fresh)).first;
+  }
+  Group& group = found->second;
+  if (has_kernels == true) group.samples.push_back(*sample);
+  group.ptx_size += largest(image, Kind::ptx);
+  return &group;
+}
+
+bool Library::read_fatbins(Bytes end_to_end, const Watch& watch, bool is_link_input) {
+  while (!damage_) {
+    // The linker pads between its inputs.
+    end_to_end.remove_prefix(std::min(end_to_end.find_first_not_of('\0'), end_to_end.size()));
+    if (end_to_end.empty()) return true;
+    const Image image = parse_fatbin(end_to_end);
+    const Group* group = add(image, is_link_input);
+    if (damage_ || (watch && !watch(image, group))) break;
+    end_to_end.remove_prefix(*fatbin_size(end_to_end));
+  }
+  return false;
+}
+
+bool Library::read_sections(const elf::File& file, const Watch& watch) {
+  if (const auto* wrappers = file.find(".nvFatBinSegment"); wrappers != nullptr && file.find("__nv_relfatbin")) {
+    is_device_linked_ = is_device_linked_ || has_linked_wrapper(file.contents(*wrappers).value_or(Bytes()));
+  }
+  for (const std::string_view name : {".nv_fatbin", "__nv_relfatbin"}) {
+    const auto* section = file.find(name);
+    if (section == nullptr) continue;
+    const auto bytes = file.contents(*section);
+    if (!bytes) note_damage(cat("truncated: ", name, " lies past the end of the file"));
+    if (!bytes || !read_fatbins(*bytes, watch, name != ".nv_fatbin")) return false;
+  }
+  return true;
+}
+
+void Library::search(Bytes bytes) {
+  for (int misses = 0; misses < max_false_signatures && !damage_ && !bytes.empty();) {
+    // Several times quicker than string_view's find, which stops at every first byte.
+    const void* hit = memmem(bytes.data(), bytes.size(), fatbin_signature.data(), fatbin_signature.size());
+    if (hit == nullptr) return;
+    bytes.remove_prefix(static_cast<const char*>(hit) - bytes.data());
+    // Code that reads or writes fatbins holds the signature too.
+    const Image image = parse_fatbin(bytes);
+    if (!image.error) add(image);
+    misses = image.error ? misses + 1 : misses;
+    bytes.remove_prefix(image.error ? fatbin_signature.size() : *fatbin_size(bytes));
+  }
+}
+
+std::vector<const Group*> Library::groups() const {
+  std::vector<const Group*> list;
+  list.reserve(groups_.size());
+  for (const auto& [key, group] : groups_) list.push_back(&group);
+  return list;
+}
+
+bool Library::has_kernels() const { return std::ranges::any_of(groups(), &Group::has_kernels); }
+
+std::vector<Entry> Library::all_entries() const {
+  std::vector<Entry> entries;
+  entries.reserve(distinct_.size());
+  for (const auto& [key, entry] : distinct_) entries.push_back(entry);
+  return entries;
+}
+
+}  // namespace gpushim::image

@@ -1,0 +1,96 @@
+#include "scan/contents.h"
+
+#include "base/text.h"
+#include "image/fatbin.h"
+#include "scan/archive.h"
+
+namespace gpushim::scan {
+namespace {
+
+constexpr size_t max_run_path = 1 << 16;
+
+bool is_other_elf(Bytes bytes) {
+  return bytes.size() > EI_DATA && (bytes[EI_CLASS] != ELFCLASS64 || bytes[EI_DATA] != ELFDATA2LSB);
+}
+
+bool is_host_elf(Bytes bytes) {
+  return elf::has_magic(bytes) && !is_other_elf(bytes) &&
+         read_at<Elf64_Half>(bytes, offsetof(Elf64_Ehdr, e_machine)) != EM_CUDA;
+}
+
+// The sections in which a program could keep fatbins for itself.
+bool holds_data(const elf::File::Section& section) {
+  const Elf64_Shdr& header = section.header;
+  return header.sh_type == SHT_PROGBITS && (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
+         section.name != ".nv_fatbin" && section.name != "__nv_relfatbin" && section.name != ".eh_frame";
+}
+
+}  // namespace
+
+Contents::Contents(Bytes bytes, bool may_be_ptx)
+    : library([this](const image::Entry& entry) { return unpacker.unpack(entry); }) {
+  if (is_host_elf(bytes)) {
+    kind = FileKind::binary;
+    read_binary(elf::File(bytes), bytes);
+  } else if (bytes.starts_with(archive_magic)) {
+    kind = FileKind::archive;
+    read_archive(bytes);
+  } else if (bytes.starts_with(image::fatbin_signature)) {
+    kind = FileKind::image;
+    library.read_fatbins(bytes);
+  } else if (bytes.starts_with(thin_archive_magic)) {
+    what_else = "a thin archive, whose objects are files of their own";
+  } else if (elf::has_magic(bytes) && is_other_elf(bytes)) {
+    what_else = "a 32-bit or big-endian ELF file";
+  } else if (const auto bare = elf::has_magic(bytes) || may_be_ptx ? image::parse(bytes) : image::Image();
+             bare.format != image::Format::unknown) {
+    kind = FileKind::image;
+    library.add(bare);
+  } else {
+    what_else = bytes.empty() ? "empty" : "not a library, program, object, archive, wheel, cubin, fatbin or PTX";
+  }
+}
+
+void Contents::read_binary(const elf::File& file, Bytes bytes) {
+  if (file.error()) return library.note_damage(*file.error());
+  library.read_sections(file);
+  // cuFFT 13 keeps all its kernels in .ldata, and only an empty fatbin where nvcc puts them.
+  if (!library.has_kernels()) search(file, bytes);
+
+  // The loader passes over DT_RPATH when there is a DT_RUNPATH.
+  auto paths = file.dynamic_strings(DT_RUNPATH);
+  if (paths.empty()) paths = file.dynamic_strings(DT_RPATH);
+  if (!paths.empty()) run_path = split(paths.back().substr(0, max_run_path), ":");
+  constexpr std::string_view cudart = "libcudart.so.";
+  for (std::string_view needed : file.dynamic_strings(DT_NEEDED)) {
+    if (!needed.starts_with(cudart)) continue;
+    needed.remove_prefix(cudart.size());
+    runtime = take_number(needed);
+  }
+}
+
+void Contents::read_archive(Bytes bytes) {
+  const auto each_object = [&](auto read) {
+    const Error error = for_each_member(bytes, [&](Bytes member) {
+      if (!is_host_elf(member)) return;
+      const elf::File file(member);
+      file.error() ? library.note_damage("in a member: " + *file.error()) : read(file, member);
+    });
+    if (error) library.note_damage(*error);
+  };
+  each_object([&](const elf::File& file, Bytes /*member*/) { library.read_sections(file); });
+  if (!library.has_kernels()) each_object([&](const elf::File& file, Bytes member) { search(file, member); });
+}
+
+void Contents::search(const elf::File& file, Bytes bytes) {
+  if (file.sections().empty()) return library.search(bytes);
+  uint64_t searched = 0;  // more than the file's size only if sections overlap
+  for (const auto& section : file.sections()) {
+    const Bytes data = holds_data(section) ? file.contents(section).value_or(Bytes()) : Bytes();
+    searched += data.size();
+    if (searched > bytes.size()) return library.note_damage("its sections overlap");
+    library.search(data);
+  }
+}
+
+}  // namespace gpushim::scan

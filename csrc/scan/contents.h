@@ -1,0 +1,31 @@
+// What one file holds, whatever its kind. It is only ever read.
+#pragma once
+
+#include "image/library.h"
+#include "scan/unpack.h"
+
+namespace gpushim::scan {
+
+enum class FileKind : uint8_t { foreign, binary /* library, program or object */, archive, image };
+
+class Contents {
+ public:
+  // Telling PTX from other text reads all of it, so the caller says whether to try. `bytes` must outlive this.
+  Contents(Bytes bytes, bool may_be_ptx);
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
+
+  FileKind kind = FileKind::foreign;
+  std::string what_else;  // of a foreign file
+  Unpacker unpacker;
+  image::Library library;
+  std::vector<std::string_view> run_path;
+  std::optional<int> runtime;  // the major version of the shared CUDA runtime that it needs
+
+ private:
+  void read_binary(const elf::File& file, Bytes bytes);
+  void read_archive(Bytes bytes);
+  void search(const elf::File& file, Bytes bytes);
+};
+
+}  // namespace gpushim::scan

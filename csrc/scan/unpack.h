@@ -1,0 +1,24 @@
+// Opens compressed payloads with the system's zstd and LZ4, which are loaded on first need.
+#pragma once
+
+#include "image/image.h"
+
+namespace gpushim::scan {
+
+// One for each file, since it keeps count of that file's work.
+class Unpacker {
+ public:
+  // The result is valid until the next call.
+  std::optional<Bytes> unpack(const image::Entry& entry);
+  // Why a payload was first left unopened.
+  [[nodiscard]] const Error& failure() const { return failure_; }
+
+ private:
+  Error fill_buffer(const image::Entry& entry);
+
+  std::string buffer_;
+  uint64_t unpacked_ = 0;
+  Error failure_;
+};
+
+}  // namespace gpushim::scan

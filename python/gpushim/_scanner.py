@@ -1,0 +1,223 @@
+"""scan(): judges files against GPUs. The rules are in csrc/image; this decides how much each result matters."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from . import _scan
+from ._output import UsageError, apply_ignore, new_finding
+from ._records import Finding, Record, Severity
+from ._scan_inputs import Input, environment_directories, walk
+from ._scan_run_paths import check_run_path
+from ._targets import NAMES, parse_driver, parse_gpus
+
+REQUIREMENTS = ("native", "runnable")
+RUNS = ("native", "jit")
+SEVERITIES = ("error", "warning", "note")
+# For each code and severity. A package may hold ten thousand cubins.
+MAX_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class ScannedFile(Record):
+    """A file with device code. `verdicts` is by GPU, such as {"sm_90": "native"}."""
+
+    path: str
+    package: str | None
+    sass: list[str]
+    ptx: list[str]
+    verdicts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Scan(Record):
+    """What scan() found. With no `gpus`, each file's verdicts are for the GPUs that it supports."""
+
+    findings: list[Finding]
+    files: list[ScannedFile]
+    gpus: list[str]
+    driver: str | None
+
+
+class Request(NamedTuple):
+    gpus: dict[int, str]  # each architecture, with its name in messages
+    driver: str | None
+    require: str | None
+    findings: list[Finding]  # of asking the machine
+
+
+def scan(
+    *paths: str | os.PathLike[str],
+    gpu: str | int | Iterable[str | int] | None = None,
+    driver: str | None = None,
+    require: Literal["native", "runnable"] | None = None,
+) -> Scan:
+    """Judges the GPU code in files, wheels and directories, without loading any of it.
+
+    With no path it scans this Python environment, and with no `gpu` it takes this machine's GPUs and driver. A bad
+    argument, or a path that does not exist, raises ValueError.
+    """
+    result = Scanner(make_request(gpu, driver, require)).run([os.fsdecode(path) for path in paths])
+    return replace(result, findings=apply_ignore(result.findings))
+
+
+def make_request(gpu: str | int | Iterable[str | int] | None, driver: str | None, require: str | None) -> Request:
+    if require is not None and require not in REQUIREMENTS:
+        raise UsageError(f"{require!r} is not a requirement; give native or runnable")
+    cuda = None if driver is None else parse_driver(str(driver))
+    if gpu is not None:
+        text = ",".join(map(str, gpu)) if isinstance(gpu, Iterable) and not isinstance(gpu, str) else str(gpu)
+        return Request({arch: f"sm_{arch}" for arch in parse_gpus(text)}, cuda, require, [])
+    if require:
+        raise UsageError("--require needs --gpu, so that its answer does not depend on the machine")
+
+    from ._machine import probe
+
+    machine = probe(30)
+    gpus: dict[int, str] = {}
+    for device in machine.devices:
+        gpus.setdefault(int(device["arch"][3:]), f"GPU {device['index']} ({device['name']}, {device['arch']})")
+    # They say why no GPU was found, and are no fault of the files.
+    reasons = [replace(finding, severity="note", text="") for finding in machine.findings if finding.severity != "note"]
+    return Request(gpus, cuda or (machine.cuda if gpus else None), None, reasons)
+
+
+class Scanner:
+    def __init__(self, request: Request, progress: Callable[[str], None] = lambda _: None) -> None:
+        self.request = request
+        self.progress = progress
+        self.owners = _scan.Owners()
+        self.files: list[ScannedFile] = []
+        self.findings = list(request.findings)
+        self.counts: Counter[tuple[str, Severity]] = Counter()
+        self.unread_arguments = 0
+        # By package and architecture.
+        self.running: set[tuple[str, int]] = set()
+        self.maybe_optional: list[tuple[tuple[str, int], Finding]] = []
+
+    def run(self, paths: list[str]) -> Scan:
+        roots = [os.path.expanduser(path) if not os.path.lexists(path) else path for path in paths]
+        for file in self._opened(walk(roots or environment_directories())):
+            self.progress(file.shown)
+            self._read(file)
+        for key, finding in self.maybe_optional:
+            self._add(_optional(finding, "the rest of its package runs") if key in self.running else finding)
+        if self.request.require and not self.files:
+            summary = f"no device code was found in {', '.join(paths) or 'this environment'}"
+            self._add(new_finding("no-kernel-image", "error", summary, "check the path, and that the build used CUDA"))
+        for (code, severity), count in self.counts.items():
+            if count > MAX_LISTED:
+                summary = f"{count - MAX_LISTED} more findings like these are not listed"
+                self.findings.append(new_finding(code, severity, summary, "scan fewer files at a time"))
+        self.findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.details.get("file", "")))
+        self.files.sort(key=lambda file: file.path)
+        return Scan(self.findings, self.files, [f"sm_{arch}" for arch in self.request.gpus], self.request.driver)
+
+    def _opened(self, files: Iterable[Input]) -> Iterator[Input]:
+        for file in files:
+            suffixes = (".whl", ".zip") if file.named else ".whl"
+            if file.path.lower().endswith(suffixes) and os.path.isfile(file.path):
+                from ._scan_wheels import members  # zipfile takes as long to import as a large library to scan
+
+                self.progress(file.shown)
+                yield from members(file)
+            else:
+                yield file
+
+    def _add(self, finding: Finding) -> None:
+        self.counts[finding.code, finding.severity] += 1
+        if self.counts[finding.code, finding.severity] <= MAX_LISTED:
+            self.findings.append(finding)
+
+    def _package_of(self, file: Input) -> str | None:
+        return self.owners.of(file.path) if file.path == file.shown else file.package
+
+    def _read(self, file: Input) -> None:
+        if file.failure:
+            return self._name_failure(file, "unreadable", file.failure)
+        contents = _scan.File(file.path, file.named or file.shown.lower().endswith(".ptx"))
+        summary = contents.summary()
+        if summary["cause"]:
+            self._name_failure(file, summary["kind"], summary["cause"])
+        if not summary.get("has_images") and not summary.get("run_path") and not summary.get("runtime"):
+            return None
+        for finding in check_run_path(summary["run_path"], file):
+            self._add(_with_details(finding, package=self._package_of(file)))
+        if summary["runtime"] and self.request.driver:
+            self._check_runtime(file, summary["runtime"], self.request.driver)
+        if summary["has_images"]:
+            self._judge(file, contents, summary)
+        return None
+
+    def _name_failure(self, file: Input, kind: str, cause: str) -> None:
+        name = os.path.basename(file.shown.rstrip("/"))
+        should_be_code = ".so." in name or name.endswith((".so", ".cubin", ".fatbin", ".ptx", ".whl"))
+        # Directories are full of other things, and a .so may be a linker script or for another kind of machine.
+        no_code_lost = kind == "foreign" and not cause.startswith("empty") and name.endswith(".so")
+        if kind == "foreign" and not file.named and (no_code_lost or not should_be_code):
+            return
+        if kind == "unreadable" and not (file.named or should_be_code or file.failure or os.path.isfile(file.path)):
+            severity: Severity = "note"  # a socket, a FIFO or a dangling link
+        elif kind == "foreign" and not should_be_code:
+            severity = "warning"
+        else:
+            severity = "error" if file.named or self.request.require or file.path != file.shown else "warning"
+        self.unread_arguments += file.named and kind in ("foreign", "unreadable")
+        verb = {"foreign": "is", "unreadable": "cannot be read:"}.get(kind, "is damaged:")
+        self._add(
+            new_finding(
+                "invalid-image",
+                severity,
+                f"{name} {verb} {cause}",
+                "check the path and its permissions; if they are right, download, install or build it again",
+                file=file.shown,
+                package=self._package_of(file),
+            )
+        )
+
+    def _check_runtime(self, file: Input, runtime: int, driver: str) -> None:
+        if record := _scan.check_driver_age(driver, runtime, file.shown):
+            # The driver in question need not be this machine's.
+            found = f"a driver for CUDA {driver}"
+            self._add(_with_details(Finding.from_dict(record), package=self._package_of(file), found=found))
+
+    def _judge(self, file: Input, contents: _scan.File, summary: dict[str, Any]) -> None:
+        package = self._package_of(file)
+        is_library = summary["kind"] != "image"
+        verdicts = {}
+        for arch, label in (self.request.gpus or dict.fromkeys(NAMES, "")).items():
+            assessment = contents.assess(file.shown, package, label, arch, self.request.driver)
+            if assessment is None:
+                return
+            verdict, record = assessment
+            if self.request.gpus or verdict in RUNS:
+                verdicts[f"sm_{arch}"] = verdict
+            key = (package or file.root, arch)
+            if is_library and verdict in RUNS:
+                self.running.add(key)
+            if not record or not self.request.gpus:
+                continue
+            finding = Finding.from_dict(record)
+            if verdict in ("unknown", "jit"):
+                required = self.request.require == "native" or (self.request.require and verdict == "unknown")
+                self._add(replace(finding, severity="error") if required else finding)
+            elif is_library and summary["specialised"] and finding.code == "no-kernel-image":
+                self.maybe_optional.append((key, finding))
+            elif not (summary["sass"] or summary["ptx"] or file.named):
+                self._add(_optional(finding, "LTO-IR is linked before it is loaded"))
+            else:
+                self._add(finding)
+        self.files.append(ScannedFile(file.shown, package, summary["sass"], summary["ptx"], verdicts))
+
+
+def _with_details(finding: Finding, **details: Any) -> Finding:
+    return replace(finding, details=finding.details | {name: value for name, value in details.items() if value})
+
+
+def _optional(finding: Finding, reason: str) -> Finding:
+    lowered = replace(finding, severity="note", summary=f"{finding.summary}, but looks optional: {reason}")
+    return _with_details(lowered, optional=True)
