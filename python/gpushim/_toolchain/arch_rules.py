@@ -1,0 +1,207 @@
+"""Whether an architecture list is one that nvcc accepts, and that covers the GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .._output import UsageError, new_finding
+from .._records import Finding
+from .._targets import runs_on
+from . import archs
+from .archs import ArchList, arch_of, number_of, ordered
+from .builds import Build
+from .programs import Version, dotted, variable
+from .pytorch import PyTorch
+
+# gpushim reads any spelling, but the programs that read these variables take only their own.
+_PYTORCH_ENTRY = r"(\d+\.\d[af]?(\+PTX)?|[A-Z][a-z]+(\+Te[a-z]+)?)"
+READERS = {
+    "TORCH_CUDA_ARCH_LIST": ("PyTorch", rf"native|{_PYTORCH_ENTRY}([ ;]{_PYTORCH_ENTRY})*", archs.for_pytorch),
+    "CUDAARCHS": ("CMake", r"all|all-major|native|;*(\d+[af]?(-real|-virtual)?(;+|$))+", archs.for_cmake),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    text: str
+    origin: str
+    parsed: ArchList | UsageError
+
+
+def requests(typed: str | None, torch: PyTorch | None) -> list[Request]:
+    """A bad `typed` raises UsageError. A bad variable is the environment's fault, and becomes a finding."""
+    generations = torch.generations if torch else {}
+    if typed is not None:
+        return [Request(typed, "--archs", archs.parse(typed, generations))]
+    found = []
+    for name in READERS:
+        text = variable(name)
+        if text and (name, text.upper()) != ("CUDAARCHS", "OFF"):
+            try:
+                found.append(Request(text, name, archs.parse(text, generations)))
+            except UsageError as error:
+                found.append(Request(text, name, error))
+    return found
+
+
+@dataclass(frozen=True)
+class ArchRules:
+    build: Build
+    torch: PyTorch | None
+    gpus: Sequence[int]
+    local_gpus: Sequence[int]
+    driver: Version | None  # of the machine that has `gpus`
+
+    @property
+    def nvcc_name(self) -> str:
+        return f"nvcc {dotted(self.build.toolkit.version)}"
+
+    @property
+    def plain(self) -> list[int]:
+        return sorted(int(arch) for arch in self.build.toolkit.archs if arch.isdigit())
+
+    @property
+    def default(self) -> set[str]:
+        arch = self.build.dry_run.default_arch or self.plain[0]
+        return {f"sm_{arch}", f"compute_{arch}"}
+
+    def accepts(self, image: str) -> bool:
+        return arch_of(image) in self.build.toolkit.archs
+
+    def images(self, request: Request | None) -> set[str]:
+        """What the list stands for, with this nvcc on this machine."""
+        if not request or not isinstance(request.parsed, ArchList):
+            return set()
+        images, keywords = set(request.parsed.images), request.parsed.keywords
+        majors = [self.plain[0], *(arch for arch in self.plain if arch % 10 == 0)]
+        if keywords & {"all", "all-major"}:
+            images |= {f"sm_{arch}" for arch in (self.plain if "all" in keywords else majors)}
+            images.add(f"compute_{majors[-1]}")
+        if "native" in keywords:
+            images |= {f"sm_{gpu}" for gpu in self.local_gpus} or self.default
+        return images
+
+    def best_image(self, gpu: int) -> str | None:
+        images = [f"{kind}_{arch}" for kind in ("sm", "compute") for arch in reversed(self.plain)]
+        return next((image for image in images if runs_on(image, gpu)), None)
+
+    def working(self, request: Request | None) -> set[str]:
+        """The list without what nvcc refuses, and with what the GPUs lack."""
+        asked = set() if self._is_blind(request) else self.images(request)
+        images = set(filter(self.accepts, asked))
+        for gpu in self.gpus:
+            best = self.best_image(gpu)
+            if best and not any(runs_on(image, gpu) for image in images if image.startswith("sm")):
+                images.add(best)
+        if not images:
+            return self.images(Request("", "", ArchList(keywords={"all-major"})))
+        # A refused entry may have been the one that served later GPUs.
+        if any(not self.accepts(image) and not image.startswith("sm") for image in asked) or not asked:
+            images.add(f"compute_{number_of(arch_of(ordered(images)[-1]))}")
+        return images
+
+    def judge(self, request: Request | None) -> Iterator[Finding]:
+        if request is None:
+            yield from self._judge_unset()
+            return
+        listed = f"{request.text} (from {request.origin})"
+        if not isinstance(request.parsed, ArchList):
+            summary = f"{request.origin} is not a list of architectures"
+            yield new_finding("unsupported-arch", "error", summary, self._fix(request), why=str(request.parsed))
+            return
+        images = self.images(request)
+        if refused := [image for image in images | request.parsed.sources if not self.accepts(image)]:
+            yield self._refusal(request, refused, listed)
+        yield from self._judge_spelling(request, listed)
+        if self._is_blind(request):
+            yield new_finding(
+                "arch-not-covered",
+                "warning",
+                "`native` names no GPU on this machine, which has none",
+                self._fix(request),
+                found=listed,
+                why=f"nvcc then builds for its default, {ordered(self.default)[0]}, and CMake and PyTorch may stop",
+            )
+        for gpu in self.gpus:
+            yield from self._judge_gpu(request, set(filter(self.accepts, images)), gpu)
+
+    def _is_blind(self, request: Request | None) -> bool:
+        parsed = request.parsed if request else None
+        return isinstance(parsed, ArchList) and "native" in parsed.keywords and not self.local_gpus
+
+    def _fix(self, request: Request) -> str:
+        images = self.working(request)
+        if request.origin in READERS:
+            return f'set {request.origin}="{READERS[request.origin][2](images)}"'
+        return f'build for "{archs.for_pytorch(images)}", which CMake spells "{archs.for_cmake(images)}"'
+
+    def _refusal(self, request: Request, refused: list[str], listed: str) -> Finding:
+        names = ordered({f"sm_{arch_of(image)}" for image in refused})
+        return new_finding(
+            "unsupported-arch",
+            "error",
+            f"{self.nvcc_name} cannot compile for {', '.join(names)}",
+            self._fix(request),
+            file=self.build.toolkit.path,
+            has=", ".join(f"sm_{arch}" for arch in self.plain),
+            found=listed,
+            archs=names,
+        )
+
+    def _judge_spelling(self, request: Request, listed: str) -> Iterator[Finding]:
+        """These are warnings, since some projects read the variables for themselves."""
+        if request.origin not in READERS:
+            return
+        reader, spelling, _ = READERS[request.origin]
+        if not re.fullmatch(spelling, request.text):
+            summary = f"{request.origin} is not spelt as {reader} reads it"
+            yield new_finding("unsupported-arch", "warning", summary, self._fix(request), found=listed)
+        elif reader == "PyTorch" and self.torch and self.torch.archs:
+            named = [archs.with_dot(arch_of(image)) for image in ordered(filter(self.accepts, self.images(request)))]
+            if unknown := ", ".join(arch for arch in dict.fromkeys(named) if arch not in self.torch.archs):
+                yield new_finding(
+                    "unsupported-arch",
+                    "warning",
+                    f"PyTorch {self.torch.version}'s extension builder does not know {unknown}",
+                    "give nvcc its -gencode flags through extra_compile_args, or install a newer PyTorch",
+                    found=listed,
+                )
+
+    def _judge_unset(self) -> Iterator[Finding]:
+        """Projects have lists of their own, so only a GPU that no list could serve is a fault."""
+        for gpu in self.gpus:
+            if not self.best_image(gpu):
+                yield self._beyond_nvcc(gpu)
+
+    def _beyond_nvcc(self, gpu: int) -> Finding:
+        return new_finding(
+            "arch-not-covered",
+            "error",
+            f"{self.nvcc_name} can build nothing that runs on sm_{gpu}",
+            f"point CUDA_HOME at an older toolkit, whose `nvcc --list-gpu-code` has sm_{gpu}",
+            file=self.build.toolkit.path,
+            needs=f"sm_{gpu}",
+        )
+
+    def _judge_gpu(self, request: Request, images: set[str], gpu: int) -> Iterator[Finding]:
+        usable = [image for image in images if runs_on(image, gpu)]
+        best = self.best_image(gpu)
+        if any(image.startswith("sm") for image in usable):
+            return
+        if not best:
+            yield self._beyond_nvcc(gpu)
+            return
+        details = {"has": f"{', '.join(ordered(images)) or 'nothing'} (from {request.origin})", "needs": f"sm_{gpu}"}
+        if not usable:
+            summary = f"the build would have no code for sm_{gpu}"
+            yield new_finding("arch-not-covered", "error", summary, self._fix(request), **details)
+            return
+        fix = self._fix(request) if best.startswith("sm") else f"use a newer toolkit, which knows sm_{gpu}"
+        if self.driver and self.driver < self.build.toolkit.version:
+            summary = f"sm_{gpu} would get only PTX from {self.nvcc_name}, and the driver is for {dotted(self.driver)}"
+            yield new_finding("ptx-too-new", "error", summary, fix, **details)
+        else:
+            summary = f"sm_{gpu} would get only PTX, which the driver must compile at start-up"
+            yield new_finding("jit-only", "warning", summary, fix, **details)

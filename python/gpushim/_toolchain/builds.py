@@ -1,0 +1,67 @@
+"""Which programs a build takes. Each build system reads variables of its own, so they can disagree."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+from . import nvcc
+from .programs import Choice, named_by, on_path, variable
+
+NVCC_FLAGS = ["NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"]
+
+
+@dataclass(frozen=True)
+class Build:
+    compiler: Choice  # an nvcc
+    ccbin: Choice | None  # what it is given as its host compiler
+
+    @cached_property
+    def toolkit(self) -> nvcc.Nvcc:
+        return nvcc.describe(self.compiler.path)
+
+    @cached_property
+    def dry_run(self) -> nvcc.DryRun:
+        return nvcc.dry_run(self.compiler.path, self.ccbin.path if self.ccbin else None)
+
+    @cached_property
+    def host(self) -> Choice:
+        """The host compiler that nvcc would run."""
+        used = self.dry_run.host_compiler
+        flagged = [name for name in NVCC_FLAGS if "-ccbin" in variable(name) or "-bindir" in variable(name)]
+        if self.ccbin and "NVCC_APPEND_FLAGS" not in flagged:
+            return Choice(used or self.ccbin.path, self.ccbin.origin)
+        if flagged:
+            return Choice(used or variable(flagged[0]), flagged[0])
+        default = named_by("NVCC_CCBIN") or on_path("gcc") or Choice("gcc", "PATH")
+        return Choice(used or default.path, default.origin)
+
+
+def stated() -> Build | None:
+    """What the variables ask for, taken together."""
+    compiler = named_by("CUDACXX") or _pytorch_nvcc()
+    return Build(compiler, named_by("CUDAHOSTCXX") or named_by("CC")) if compiler else None
+
+
+def of_build_systems(*, has_pytorch: bool) -> dict[str, Build]:
+    picks = {
+        "CMake": (named_by("CUDACXX") or on_path("nvcc") or _under("CUDA_PATH"), named_by("CUDAHOSTCXX")),
+        "PyTorch": (_pytorch_nvcc() if has_pytorch else None, named_by("CC")),
+    }
+    return {system: Build(compiler, ccbin) for system, (compiler, ccbin) in picks.items() if compiler}
+
+
+def cxx() -> Choice | None:
+    """The compiler of a build's .cpp files."""
+    return named_by("CXX") or on_path("c++")
+
+
+def _pytorch_nvcc() -> Choice | None:
+    usual = Choice("/usr/local/cuda/bin/nvcc", "the usual place")
+    chosen = named_by("PYTORCH_NVCC") or _under("CUDA_HOME") or _under("CUDA_PATH") or on_path("nvcc")
+    return chosen or (usual if os.path.exists(usual.path) else None)
+
+
+def _under(name: str) -> Choice | None:
+    return Choice(os.path.join(variable(name), "bin", "nvcc"), name) if variable(name) else None

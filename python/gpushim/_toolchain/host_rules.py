@@ -1,0 +1,111 @@
+"""Whether the host compilers fit nvcc, PyTorch and the C++ standard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from .._output import new_finding
+from .._records import Finding, Severity
+from . import compilers, nvcc
+from .builds import NVCC_FLAGS, Build
+from .compilers import Compiler
+from .programs import Choice, Unusable, dotted, variable
+from .pytorch import PyTorch
+from .standards import FIRST_COMPILERS
+
+# CUDA's headers test the upper limits only. This is from its installation guide.
+OLDEST_GCC_OF_NVCC = 6
+
+
+@dataclass(frozen=True)
+class HostRules:
+    build: Build
+    torch: PyTorch | None
+    standard: int | None
+
+    @property
+    def nvcc_name(self) -> str:
+        return f"nvcc {dotted(self.build.toolkit.version)}"
+
+    def floor(self, family: str) -> tuple[int, str]:
+        """The oldest major version that will do, and for what."""
+        floors = [(OLDEST_GCC_OF_NVCC if family == "gcc" else 0, self.nvcc_name)]
+        if self.standard:
+            floors.append((FIRST_COMPILERS.get(self.standard, {}).get(family, 0), f"C++{self.standard}"))
+        if self.torch:
+            floors.append((self.torch.oldest.get(family, 0), f"PyTorch {self.torch.version}"))
+        return max(floors)
+
+    def too_old(self, compiler: Compiler) -> bool:
+        return compiler.version[0] < self.floor(compiler.family)[0]
+
+    def too_new(self, compiler: Compiler) -> bool:
+        return compiler.version[0] > self.build.dry_run.newest.get(compiler.family, compiler.version[0])
+
+    def span(self, family: str) -> str:
+        oldest, newest = self.floor(family)[0], self.build.dry_run.newest.get(family)
+        if newest is None:
+            return f"{family} {oldest} or later"
+        return f"{family} {oldest} to {newest}" if oldest else f"{family} {newest} or earlier"
+
+    @cached_property
+    def better(self) -> Compiler | None:
+        """An installed compiler that fits, and that nvcc can run."""
+        for compiler in compilers.installed():
+            with suppress(Unusable):
+                fits = not self.too_old(compiler) and not self.too_new(compiler)
+                if fits and not nvcc.dry_run(self.build.compiler.path, compiler.path).failure:
+                    return compiler
+        return None
+
+    def judge_host(self) -> Iterator[Finding]:
+        choice, failure = self.build.host, self.build.dry_run.failure
+        compiler = None
+        with suppress(Unusable):
+            compiler = compilers.describe(choice.path)
+        if compiler and self.too_new(compiler):
+            flags = " ".join(map(variable, [*NVCC_FLAGS, "CUDAFLAGS"]))
+            severity: Severity = "note" if "-allow-unsupported-compiler" in flags else "error"
+            yield self._finding(choice, compiler, f"{compiler} is too new for {self.nvcc_name}", severity)
+        elif compiler and self.too_old(compiler):
+            yield self._too_old(choice, compiler)
+        elif failure and "host compiler" in failure:
+            yield self._finding(choice, compiler, f"{self.nvcc_name} cannot run its host compiler", evidence=failure)
+
+    def judge_cxx(self, choice: Choice) -> Iterator[Finding]:
+        """nvcc never sees the compiler of .cpp files, so its upper limit does not apply."""
+        try:
+            compiler = compilers.describe(choice.path)
+        except Unusable as error:
+            yield self._finding(choice, None, f"the C++ compiler {error}")
+            return
+        if compiler and self.too_old(compiler):
+            yield self._too_old(choice, compiler)
+
+    def _too_old(self, choice: Choice, compiler: Compiler) -> Finding:
+        return self._finding(choice, compiler, f"{compiler} is too old for {self.floor(compiler.family)[1]}")
+
+    def _finding(
+        self, choice: Choice, compiler: Compiler | None, summary: str, severity: Severity = "error", **details: str
+    ) -> Finding:
+        if self.better:
+            fix = (
+                f"use {self.better}: set CC to {self.better.c_compiler}, and CXX and CUDAHOSTCXX to {self.better.path}"
+            )
+        else:
+            fix = f"install {self.span('gcc')} with its g++, and point CC, CXX and CUDAHOSTCXX at it"
+        if choice.origin in NVCC_FLAGS:
+            fix = f"take -ccbin out of {choice.origin}, and {fix}"
+        return new_finding(
+            "host-compiler",
+            severity,
+            summary,
+            fix,
+            file=choice.path,
+            found=f"{compiler}, from {choice.origin}" if compiler else f"named by {choice.origin}",
+            needs=self.span(compiler.family if compiler else "gcc"),
+            **details,
+        )

@@ -1,0 +1,70 @@
+"""Finding the programs of a toolchain, and asking them questions."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+
+from .._child import run_child
+
+TIMEOUT = 20
+LAUNCHERS = {"ccache", "sccache", "distcc"}
+
+Version = tuple[int, ...]
+
+
+class Unusable(Exception):
+    """A program is missing, or gave no answer. The message says which."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    path: str
+    origin: str  # what selected it, such as "CUDA_HOME"
+
+    def __str__(self) -> str:
+        return f"{self.path} (from {self.origin})"
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def named_by(name: str) -> Choice | None:
+    """The program in a variable such as CXX="ccache g++ -m64". It need not exist."""
+    program = variable(name)
+    if not program:
+        return None
+    if not os.path.exists(program):
+        try:
+            words = shlex.split(program)
+        except ValueError:
+            words = []
+        program = next((word for word in words if os.path.basename(word) not in LAUNCHERS), program)
+    return Choice(shutil.which(program) or program, name)
+
+
+def on_path(name: str) -> Choice | None:
+    path = shutil.which(name)
+    return Choice(path, "PATH") if path else None
+
+
+def ask(program: str, *arguments: str) -> tuple[bool, str]:
+    """Whether it succeeded, and all that it printed."""
+    try:
+        child = run_child([program, *arguments], timeout=TIMEOUT, variables={"LC_ALL": "C"}, watched=False)
+    except OSError as error:
+        raise Unusable(f"cannot be run: {error.strerror}") from None
+    if child.status is None:
+        raise Unusable(f"did not answer in {TIMEOUT} s")
+    return child.status == 0, child.stdout + child.stderr
+
+
+def version_of(text: str) -> Version:
+    return tuple(map(int, text.split(".")))
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))

@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+import argparse
+import shlex
+from dataclasses import asdict
+
+from .._machine import probe
+from .._offline import printable
+from .._output import UsageError, finish, render, say
+from .._records import Finding
+from .._targets import parse_gpus
+from .._toolchain import Review, Settings, check
+
+PROBE_TIMEOUT = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--archs",
+        action="extend",
+        nargs="+",
+        metavar="LIST",
+        help="architectures in PyTorch's, CMake's or nvcc's spelling (default: TORCH_CUDA_ARCH_LIST and CUDAARCHS)",
+    )
+    parser.add_argument(
+        "--gpu",
+        action="extend",
+        nargs="+",
+        metavar="LIST",
+        help="GPUs that must run the build (default: this machine's)",
+    )
+    parser.add_argument("--std", metavar="N", help="the build's C++ standard (default: -std in CUDAFLAGS or CXXFLAGS)")
+    parser.epilog = "A value that starts with a dash needs an equals sign: --archs=-arch=sm_90"
+
+
+def run(args: argparse.Namespace) -> int:
+    asked = parse_gpus(" ".join(args.gpu)) if args.gpu else None
+    machine = probe(PROBE_TIMEOUT)
+    local = sorted({int(device["arch"].removeprefix("sm_")) for device in machine.devices})
+    gpus = asked or local
+    review = check(
+        # An empty list is what --archs "$UNSET" gives.
+        " ".join(args.archs or []).strip() or None,
+        gpus,
+        args.std,
+        local_gpus=local,
+        driver=None if asked else machine.cuda,
+    )
+    if not gpus:
+        why = "the driver did not answer" if machine.timed_out else "this machine shows none"
+        review.skipped.append(f"the GPUs to cover: {why}, so name them with --gpu")
+    names = [f"sm_{gpu}" for gpu in gpus]
+    status = finish(
+        args,
+        review.findings,
+        lambda findings: _show(review, names, findings),
+        tools=[asdict(tool) for tool in review.tools],
+        archs=review.images,
+        gpus=names,
+        standard=review.standard,
+        settings=asdict(review.settings) if review.settings else None,
+        skipped=review.skipped,
+    )
+    if review.nvcc_problem:
+        raise UsageError(review.nvcc_problem)
+    return status
+
+
+def _show(review: Review, gpus: list[str], findings: list[Finding]) -> None:
+    rows = [
+        (tool.role, f"{tool.version or 'unknown'}, {tool.path}" + (f" (from {tool.origin})" if tool.origin else ""))
+        for tool in review.tools
+    ]
+    if review.standard:
+        rows.append(("PyTorch needs", f"C++{review.standard} or later"))
+    rows.append(("architectures", ", ".join(review.images) or "not set, so the build chooses"))
+    if gpus:
+        rows.append(("GPUs", ", ".join(gpus)))
+    rows += [("not checked", reason) for reason in review.skipped]
+    width = max(len(label) for label, _ in rows) + 2
+    for label, text in rows:
+        say(f"{label + ':':{width}}{printable(text)}")
+    for finding in findings:
+        say(f"\n{render(finding)}")
+    if review.settings:
+        say("\nSettings for the build:" if findings else "\nNo problem was found. Settings for the build:")
+        _show_settings(review.settings)
+
+
+def _show_settings(settings: Settings) -> None:
+    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.environment.items())
+    say(printable(f"  PyTorch: export {exports}"))
+    say(printable(f"  CMake:   cmake {shlex.join(settings.cmake)}"))
+    say(printable(f"  nvcc:    {shlex.join(settings.nvcc)}"))
