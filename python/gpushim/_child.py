@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from . import _offline
+from ._output import UsageError
 from ._preload import with_core, without_core
 from ._records import Finding
 
 MAX_OUTPUT = 1 << 20
+MAX_TIMEOUT = 86400
 # The path is set before any import, so that the child sees the modules that its parent does, and no others.
 CALL = """
 import sys
@@ -44,6 +46,13 @@ class Outcome:
         if self.status < 0:
             return f"died of signal {-self.status} ({signal.strsignal(-self.status)})"
         return f"exited with status {self.status}"
+
+
+def seconds(timeout: float) -> float:
+    """Checks a time-out that a user gave."""
+    if not 0 < timeout <= MAX_TIMEOUT:
+        raise UsageError(f"the time-out must be above 0 and at most {MAX_TIMEOUT} seconds, not {timeout:g}")
+    return timeout
 
 
 def run_child(
@@ -76,14 +85,15 @@ def run_child(
 
 def run_module(
     module: str, arguments: Mapping[str, Any], *, timeout: float, variables: Mapping[str, str] | None = None
-) -> tuple[Outcome, list[dict[str, Any]]]:
-    """Runs the generator `main(**arguments)` of one of gpushim's modules, and gives what it yielded before its end."""
+) -> tuple[Outcome, dict[str, Any]]:
+    """Runs the generator `main(**arguments)` of one of gpushim's modules, and merges the dicts that it got to yield."""
     with tempfile.TemporaryDirectory(prefix="gpushim-") as folder:
         answers = Path(folder, "answers.jsonl")
         # The last is for a gpushim that an editable install's finder supplies.
         search = [*map(str, sys.path), str(Path(__file__).parents[1])]
         command = [sys.executable, "-c", CALL, f"{__package__}.{module}", json.dumps(arguments), str(answers), *search]
-        return run_child(command, timeout=timeout, variables=variables), _records(Path(folder))
+        outcome = run_child(command, timeout=timeout, variables=variables)
+        return outcome, {name: value for answer in _records(Path(folder)) for name, value in answer.items()}
 
 
 def _wait(child: subprocess.Popen[bytes], timeout: float) -> int | None:

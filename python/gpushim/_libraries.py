@@ -16,6 +16,7 @@ from pathlib import Path
 from . import _offline
 from ._child import run_child
 
+DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-")
 TRACE_TIMEOUT = 10
 SEARCH_SECONDS = 2
 SEARCH_DEPTH = 5

@@ -14,11 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from . import _core, _offline
+from ._libraries import process_with
 from ._load_errors import explain_load_error
 
 
 def main(targets: list[str], deepbind: bool) -> Iterator[dict[str, Any]]:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Unlike ImportError, the OSError of ctypes does not say which file was asked for.
+    opened: list[str | None] = [None]
+    sys.addaudithook(lambda event, arguments: opened.append(arguments[0]) if event == "ctypes.dlopen" else None)
     for position, target in enumerate(targets, 1):
         yield {"loading": target}
         try:
@@ -26,11 +30,11 @@ def main(targets: list[str], deepbind: bool) -> Iterator[dict[str, Any]]:
         except Exception as error:
             words = str(error) if isinstance(error, (OSError, ImportError)) else f"{type(error).__name__}: {error}"
             yield {"refused": words}
-            path = getattr(error, "path", None) or (None if is_module_name(target) else target)
-            yield {"findings": [finding.as_dict() for finding in explain_load_error(words, path)]}
+            path = opened[-1] if isinstance(error, OSError) else getattr(error, "path", None)
+            yield {"findings": [finding.as_dict() for finding in explain_load_error(words, path and os.fsdecode(path))]}
             return
     _core.report()  # runs the checks that wait to be asked
-    yield {"loaded": True}
+    yield {"loaded": process_with(None)}
 
 
 def is_module_name(target: str) -> bool:

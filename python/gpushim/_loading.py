@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Union
 
 from . import _offline
-from ._child import Outcome, run_module
+from ._child import Outcome, run_module, seconds
 from ._libraries import tidy
 from ._load_child import is_module_name
 from ._load_errors import explain_load_error
@@ -21,7 +21,6 @@ from ._records import Finding
 Library = Union[str, "os.PathLike[str]"]
 
 TIMEOUT = 60.0
-MAX_TIMEOUT = 86400
 # With these the core writes its note at a crash as a record, and little else.
 CHILD_OPTIONS = {"GPUSHIM": "on", "GPUSHIM_PRINT": "error", "GPUSHIM_FORMAT": "json"}
 OWN_RECORD = re.compile(r'\{"schema": ?\d+,.*\}\n')
@@ -36,6 +35,7 @@ class Attempt:
     ending: str
     output: str
     findings: list[Finding]
+    files: list[str]  # all that the child held after the load
 
 
 def load(
@@ -50,13 +50,10 @@ def load(
 
 
 def attempt(library: Library, *, deepbind: bool, after: Library | Iterable[Library], timeout: float) -> Attempt:
-    if not 0 < timeout <= MAX_TIMEOUT:
-        raise UsageError(f"the time-out must be above 0 and at most {MAX_TIMEOUT} seconds, not {timeout}")
     earlier = [after] if isinstance(after, (str, os.PathLike)) else after
     targets = [_target(each) for each in [*earlier, library]]
     arguments = {"targets": targets, "deepbind": deepbind}
-    child, answers = run_module("_load_child", arguments, timeout=timeout, variables=CHILD_OPTIONS)
-    state = {name: value for answer in answers for name, value in answer.items()}
+    child, state = run_module("_load_child", arguments, timeout=seconds(timeout), variables=CHILD_OPTIONS)
     output = child.stdout + OWN_RECORD.sub("", child.stderr)
     loaded = "loaded" in state and child.status == 0
     if loaded:
@@ -65,7 +62,7 @@ def attempt(library: Library, *, deepbind: bool, after: Library | Iterable[Libra
         findings = [*child.findings, *_refusal(state)]
     else:
         findings = _death(child, state.get("loading", targets[-1]), "loaded" in state, timeout)
-    return Attempt(targets[-1], loaded, child.ending, output, findings)
+    return Attempt(targets[-1], loaded, child.ending, output, findings, state.get("loaded", []))
 
 
 def _target(library: Library) -> str:

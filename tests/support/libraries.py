@@ -65,3 +65,30 @@ def cusparse_wheel(site):
     record(site, "nvidia_nvjitlink_cu12", "12.4.127", "nvidia/nvjitlink")
     path = site / "nvidia/cusparse/lib/libcusparse.so.12"
     return library(path, calling("__nvJitLinkCreate_12_4"), links=[own], run_path="$ORIGIN/../../nvjitlink/lib")
+
+
+def cudnn_install(folder, release=None, parts=("graph", "ops")):
+    """Stand-ins laid out as cuDNN 9 is: the front opens its parts by name. A `release` goes in the files' names."""
+    opens = "".join(f'dlopen("libcudnn_{part}.so.9", RTLD_NOW);' for part in ("graph", "ops", "engines_extra"))
+    sources = {f"libcudnn_{part}": "" for part in parts}
+    sources["libcudnn"] = f"#include <dlfcn.h>\nint cudnnCreate(void) {{ {opens} return 0; }}"
+    for stem, source in sources.items():
+        name = f"{stem}.so.9"
+        file = folder / (f"{stem}.so.{release}" if release else name)
+        library(file, f'{source}\nconst char* origin = "{folder}";', soname=name, run_path="$ORIGIN")
+        if release:
+            (folder / name).symlink_to(file.name)
+    return folder
+
+
+def cudnn_wheel(site):
+    folder = cudnn_install(site / "nvidia/cudnn/lib")
+    record(site, "nvidia_cudnn_cu12", "9.1.0.70", "nvidia/cudnn")
+    return folder
+
+
+def torch_wheel(site, start_up="", **options):
+    """A package that loads its libtorch_cuda.so after running `start_up`."""
+    main = library(site / "torch/lib/libtorch_cuda.so", **options)
+    (site / "torch/version.py").write_text("__version__ = '2.9.0+cu130'\ncuda = '13.0'\n")
+    (site / "torch/__init__.py").write_text(f"import ctypes\n{start_up}\nctypes.CDLL({str(main)!r})\n")

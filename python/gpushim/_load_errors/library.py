@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._libraries import copies, needers, site_of
+from .._libraries import DRIVER_LIBRARIES, copies, needers, site_of
 from .._records import Finding
 from .failure import Failure
-
-DRIVER_LIBRARIES = ("libcuda.so", "libnvidia-")
 
 
 def missing_library(failure: Failure, name: str) -> Finding:

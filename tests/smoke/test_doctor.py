@@ -1,0 +1,162 @@
+import shutil
+
+import pytest
+
+from support.libraries import library, on_python_path, record, torch_wheel
+from support.process import SELFTEST, cli, python, run
+from support.tools import build, program, system_library
+
+CHECKS = ["driver", "devices", "kernel images", "libraries", "preloads", "toolchain", "hooks"]
+
+
+def doctor(*arguments, **variables):
+    """Without a toolchain, which takes most of its time, unless the test gives a PATH."""
+    result = cli("doctor", "--json", *arguments, **{"PATH": "/absent", "CUDA_HOME": "/absent", **variables})
+    answer = result.json()
+    checks = {check["name"]: check for check in answer["checks"]}
+    assert not [check for check in checks.values() if "could not run" in check["summary"]]
+    return result.status, checks, [each for each in answer["findings"] if each["severity"] != "note"]
+
+
+def with_gpus(*arguments, **variables):
+    driver = build("libcuda.so.1", "computing_driver.cpp", "-O2", "-Wl,-soname,libcuda.so.1,-Bsymbolic")
+    return doctor(*arguments, LD_LIBRARY_PATH=driver.parent, **variables)
+
+
+def test_a_healthy_machine_is_one_line_a_check_and_keeps_its_secrets():
+    result = cli("doctor", MY_TOKEN="hunter2")
+    assert (result.status, result.stderr) == (0, "")
+    marked = [line for line in result.stdout.splitlines() if line.startswith("[")]
+    assert [name for line in marked if not (name := line[7:22].strip()).startswith("GPU")] == CHECKS
+    assert all(line.startswith(("[ok]", "[skip]")) for line in marked)
+    assert "gpushim:" not in result.stdout
+    assert "hunter2" not in result.stdout
+
+
+def test_healthy_gpus_agree_with_the_cpu():
+    status, checks, problems = with_gpus()
+    assert (status, problems) == (0, [])
+    assert checks["devices"]["summary"] == "2 x Computing GPU (sm_90)"
+    assert [checks[name]["status"] for name in ("driver", "GPU 0", "GPU 1", "hooks")] == ["ok"] * 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "summary", "evidence"),
+    [
+        ("flip", "wrong answers in 5 of 50 runs", "value 777777 is"),
+        ("idle", "wrong answers in 49 of 50 runs", "value 0 is 0x00000000"),
+        ("hang", "hung while running the kernel", "no answer in 6 s"),
+        ("crash", "died of signal 6", ""),
+        ("ecc", "failed while running the kernel", "cuCtxSynchronize returned 214"),
+    ],
+)
+def test_a_bad_gpu_is_named_and_the_rest_goes_on(fault, summary, evidence):
+    status, checks, [problem] = with_gpus("--timeout", 6, FAULT=fault)
+    assert (status, problem["code"], problem["details"]["device"]) == (1, "gpu-test-failed", 1)
+    assert summary in problem["summary"]
+    assert evidence in problem["details"].get("evidence", "")
+    assert [checks[name]["status"] for name in ("GPU 0", "GPU 1", "hooks")] == ["ok", "error", "ok"]
+
+
+def test_a_full_gpu_is_not_called_broken():
+    _, checks, problems = with_gpus(FAULT="full")
+    assert "memory is full" in checks["GPU 1"]["summary"]
+    assert "gpu-memory-full" in checks["GPU 1"]["codes"]
+    assert "gpu-test-failed" not in [problem["code"] for problem in problems]
+
+
+def test_a_driver_that_hangs_at_its_start_is_a_result():
+    status, checks, [problem] = with_gpus("--timeout", 2, FAULT="start")
+    assert (status, problem["code"], checks["driver"]["status"]) == (1, "gpu-test-failed", "error")
+    assert list(checks) == CHECKS
+
+
+def test_the_kernel_is_valid_ptx(tmp_path):
+    (tmp_path / "k.ptx").write_text(python("from gpushim._doctor.kernel_child import PTX; print(PTX)").stdout)
+    result = run(program("ptxas"), "-v", "-arch=sm_90", "k.ptx", cwd=tmp_path)
+    assert (result.status, "'scramble'" in result.stdout + result.stderr) == (0, True)
+
+
+def test_a_driver_that_cannot_run_the_kernel_is_not_called_fine():
+    status, checks, _ = doctor(LD_LIBRARY_PATH=SELFTEST)
+    assert (status, checks["GPU 0"]["status"]) == (0, "skipped")
+
+
+def test_the_cores_diagnosis_of_the_driver_is_passed_on_and_can_be_ignored():
+    variables = {"LD_LIBRARY_PATH": SELFTEST, "STAND_IN_FAIL": "cuInit=803"}
+    status, checks, problems = doctor(**variables)
+    assert (status, [problem["code"] for problem in problems]) == (1, ["driver-mismatch"])
+    status, checks, problems = doctor("--ignore", "driver-mismatch", **variables)
+    assert (status, problems, checks["hooks"]["status"]) == (0, [], "ok")
+
+
+def test_a_driver_too_old_for_torch_without_importing_it(tmp_path):
+    torch_wheel(tmp_path, f"open('{tmp_path}/imported', 'w')")
+    variables = {"LD_LIBRARY_PATH": SELFTEST, "PYTHONPATH": on_python_path(tmp_path)}
+    status, _, problems = doctor(STAND_IN_VERSION=12040, **variables)
+    assert (status, [problem["code"] for problem in problems]) == (1, ["driver-too-old"])
+    assert doctor(**variables)[0] == 0
+    assert not (tmp_path / "imported").exists()
+
+
+def test_why_torch_does_not_import(tmp_path):
+    gone = library(tmp_path / "libgone.so.2")
+    torch_wheel(tmp_path, links=[gone])
+    gone.unlink()
+    status, checks, [problem] = doctor(PYTHONPATH=on_python_path(tmp_path))
+    assert (status, problem["code"], problem["details"]["needs"]) == (1, "missing-library", "libgone.so.2")
+    assert problem["details"]["file"].endswith("libtorch_cuda.so")
+    assert "`import torch` fails" in checks["libraries"]["summary"]
+
+
+def test_a_package_without_code_for_this_gpu(tmp_path):
+    site = tmp_path / "site-packages"
+    (site / "k2").mkdir(parents=True)
+    (tmp_path / "k.cu").write_text("__global__ void k() {}")
+    shutil.copy(build("libk2.so", tmp_path / "k.cu", "-gencode=arch=compute_80,code=sm_80"), site / "k2")
+    record(site, "k2", "1.24.4", "k2")
+    variables = {"LD_LIBRARY_PATH": SELFTEST, "PYTHONPATH": on_python_path(site)}
+    status, _, [problem] = doctor(**variables)
+    assert (status, problem["code"], problem["details"]["package"]) == (1, "no-kernel-image", "k2 1.24.4")
+    assert doctor(STAND_IN_GPUS=86, **variables)[0] == 0
+
+
+def test_a_toolchains_problems_do_not_fail_the_machine():
+    path = f"{program('nvcc').rpartition('/')[0]}:/usr/bin:/bin"
+    status, checks, problems = doctor(PATH=path, CUDA_HOME=None, CUDAARCHS="35")
+    assert (status, checks["toolchain"]["status"]) == (0, "warning")
+    assert "unsupported-arch" in [problem["code"] for problem in problems]
+    assert doctor()[1]["toolchain"]["status"] == "skipped"
+
+
+def test_preloads():
+    status, checks, [problem] = doctor(LD_PRELOAD="/absent/libgone.so")
+    assert (status, problem["code"], problem["details"]["file"]) == (0, "missing-library", "/absent/libgone.so")
+    status, checks, problems = doctor(LD_PRELOAD=system_library("libjemalloc.so.2"))
+    assert (status, problems, checks["hooks"]["status"]) == (0, [], "ok")
+    assert "GPUSHIM_HEAL=allocator" in checks["preloads"]["summary"]
+
+
+def test_hooks_that_are_off_or_in_the_way(tmp_path):
+    assert doctor(GPUSHIM="off")[1]["hooks"]["status"] == "skipped"
+    assert doctor(GPUSHIM_RETRY="soon")[1]["hooks"]["codes"] == ["bad-option"]
+    source = "int cuInit(void) { return 999; } void* dlsym(void) { return cuInit; }"
+    hijacker = library(tmp_path / "libhijack.so", source)
+    code = """
+        import os, sys
+        from gpushim._doctor.process import hooks
+        os.environ["LD_PRELOAD"] = sys.argv[1]
+        print([finding.code for finding in hooks(30).findings])
+    """
+    assert python(code, hijacker).stdout == "['unwatched']\n"
+
+
+def test_a_check_that_breaks_says_so_and_the_rest_go_on():
+    code = """
+        import gpushim._cli, gpushim._doctor.libraries as libraries
+        libraries.conflicts = lambda torch: 1 / 0
+        gpushim._cli.main(["doctor"])
+    """
+    lines = python(code).stdout.splitlines()
+    assert "[skip] libraries      could not run: ZeroDivisionError: division by zero" in lines
+    assert any(line.startswith("[ok]   hooks") for line in lines)
