@@ -1,0 +1,86 @@
+"""Merges the findings that have one cause."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from .. import _offline
+from .._records import Finding
+from .logs import SEVERITIES, Record
+
+# Details that tell two causes of one code apart, and are the same on every rank. Summaries hold times and GPU numbers.
+OF_A_FILE = ("file", "arch", "symbol")
+OF_OTHERS = ("call", "error", "variable", "value", "won", "lost")
+OUTCOMES = ("retry-recovered", "retry-exhausted")
+
+Key = tuple[str, ...]
+
+
+def key_of(record: Record) -> Key:
+    details = record["details"]
+    parts = [str(details[name]) for name in (OF_A_FILE if "file" in details else OF_OTHERS) if name in details]
+    return record["code"], *(parts or [re.sub(r"\d+", "", record["summary"])])
+
+
+@dataclass
+class Cause:
+    first: Record
+    last_time: str
+    processes: int = 0
+    hosts: set[str] = field(default_factory=set)
+    ranks: set[int] = field(default_factory=set)
+    jobs: set[str] = field(default_factory=set)
+
+    def add(self, record: Record) -> None:
+        if _order(record) < _order(self.first):
+            self.first = record
+        self.last_time = max(self.last_time, record["time"])
+        self.processes += 1
+        self.hosts.add(record["host"])
+        if record["rank"] is not None:
+            self.ranks.add(record["rank"])
+        if record["job"] is not None:
+            self.jobs.add(record["job"])
+
+    def finding(self) -> Finding:
+        """The earliest, with the count of processes and where they were."""
+        details = {
+            **{name: value for name, value in self.first["details"].items() if _is_plain(value)},
+            "hosts": sorted(self.hosts),
+            "ranks": sorted(self.ranks),
+            "jobs": sorted(self.jobs),
+            "last_time": self.last_time,
+        }
+        return Finding.from_dict({**self.first, "count": self.processes, "details": details, "text": ""})
+
+
+def _order(record: Record) -> tuple[str, str, int]:
+    return record["time"], record["host"], record["pid"]
+
+
+def _is_plain(value: object) -> bool:
+    """Whether the JSON writer takes it. A log made by hand may hold a number of any size."""
+    try:
+        _offline.to_json(value)
+    except RuntimeError:
+        return False
+    return True
+
+
+class Causes:
+    def __init__(self) -> None:
+        self._causes: dict[tuple[str, Key], Cause] = {}
+
+    def add_process(self, findings: list[Record]) -> None:
+        """A process logs a finding again when it grows worse, and logs a wait before its outcome. Each counts once."""
+        ended = {str(each["details"].get("call")) for each in findings if each["code"] in OUTCOMES}
+        worst = {key_of(each): each for each in sorted(findings, key=lambda each: SEVERITIES[each["severity"]])}
+        for key, record in worst.items():
+            if record["code"] != "retry-waiting" or str(record["details"].get("call")) not in ended:
+                self._causes.setdefault((record["severity"], key), Cause(record, record["time"])).add(record)
+
+    def findings(self) -> list[Finding]:
+        """The worst and the most common first."""
+        ranked = sorted(self._causes.items(), key=lambda pair: (-SEVERITIES[pair[0][0]], -pair[1].processes, pair[0]))
+        return [cause.finding() for _, cause in ranked]

@@ -1,0 +1,1 @@
+install_debian openmpi-bin

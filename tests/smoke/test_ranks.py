@@ -1,0 +1,82 @@
+"""Who a record says it is from, under launchers and schedulers."""
+
+import os
+import sys
+
+import pytest
+
+from support.process import SELFTEST, STAND_IN, cli, read_logs, run
+from support.tools import program
+
+START = [SELFTEST / "faulty_program", "start", STAND_IN]
+# No remote launcher, and no interface but loopback.
+MPIRUN = "--allow-run-as-root --host localhost:4 --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo -n 4"
+FAIL_ON_RANK_2 = [
+    "sh",
+    "-c",
+    '[ "$OMPI_COMM_WORLD_RANK" = 2 ] && export STAND_IN_FAIL=cuStreamCreate=999x1; exec "$@"',
+    "-",
+]
+
+
+def mpirun(*command, **variables):
+    return run(program("mpirun"), *MPIRUN.split(), *command, **variables)
+
+
+def test_one_rank_of_mpirun_survives_a_fault_and_is_named(tmp_path):
+    assert mpirun(*FAIL_ON_RANK_2, *START).status != 0
+    for _ in range(2):
+        wrapped = [sys.executable, "-m", "gpushim", "run", "--log", tmp_path, "--", *FAIL_ON_RANK_2, *START]
+        result = mpirun(*wrapped)
+        assert result.status == 0
+        assert result.stderr.startswith("[rank 2 pid ")
+    merged = cli("report", tmp_path, "--json").json()
+    (finding,) = merged["findings"]
+    assert (merged["processes"], merged["jobs"], merged["exclude"]) == (8, 2, "")
+    assert (finding["code"], finding["count"], finding["details"]["ranks"]) == ("retry-recovered", 2, [2])
+    assert finding["details"]["hosts"] == [os.uname().nodename]
+
+
+def test_a_healthy_mpirun_is_silent_and_only_its_ranks_log():
+    result = mpirun(*START, preload=True)
+    assert (result.status, result.stdout, result.stderr, result.findings) == (0, "", "", [])
+    used = [record for record in result.records if record["event"] == "gpu-used"]
+    assert sorted(record["rank"] for record in used) == [0, 1, 2, 3]
+    assert all(record["details"]["gpu_uuid"].startswith("GPU-a0a0a0a0-") for record in used)
+    assert len({record["pid"] for record in result.records}) == 4
+    (job,) = {record["job"] for record in result.records}
+    assert job
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank", "job"),
+    [
+        ({}, None, None),
+        ({"SLURM_PROCID": 5, "SLURM_JOB_ID": 77}, 5, "77"),
+        ({"SLURM_PROCID": 5, "PMI_RANK": 4, "PBS_JOBID": "9.server"}, 4, "9.server"),
+        ({"PMI_RANK": 4, "PMIX_RANK": 3, "LSB_JOBID": 8}, 3, "8"),
+        ({"PMIX_RANK": 3, "OMPI_COMM_WORLD_RANK": 2, "PMIX_NAMESPACE": "x", "SLURM_JOB_ID": 77}, 2, "77"),
+        ({"OMPI_COMM_WORLD_RANK": 2, "RANK": 0, "TORCHELASTIC_RUN_ID": "none"}, 0, None),
+        ({"RANK": "captain", "SLURM_PROCID": " 6 ", "SLURM_JOB_ID": ""}, 6, None),
+    ],
+)
+def test_the_innermost_rank_and_the_outermost_job_are_logged(variables, rank, job):
+    result = run(*START, preload=True, **variables)
+    assert {(record["rank"], record["job"]) for record in result.records} == {(rank, job)}
+
+
+def test_a_process_that_fails_to_start_cuda_is_in_the_denominator():
+    result = run(*START, preload=True, STAND_IN_FAIL="cuInit=100")
+    assert [record["event"] for record in result.records if "event" in record] == ["cuda-used"]
+
+
+def test_a_process_that_never_touches_cuda_writes_no_file(tmp_path):
+    assert run("sh", "-c", "ls / | wc -l", preload=True, GPUSHIM_LOG=tmp_path / "logs", RANK=0).status == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_many_processes_share_a_directory_that_none_of_them_has_made(tmp_path):
+    burst = 'for rank in $(seq 0 63); do RANK=$rank "$@" & done; wait'
+    result = run("sh", "-c", burst, "-", *START, preload=True, GPUSHIM_LOG=tmp_path / "a/b")
+    assert result.stderr == ""
+    assert sorted(record["rank"] for record in read_logs(tmp_path / "a/b")) == sorted([*range(64)] * 2)

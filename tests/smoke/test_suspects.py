@@ -1,0 +1,31 @@
+"""How often suspect-node is wrong, by seeded simulation. tests/bench/suspects.py has larger runs."""
+
+import math
+import random
+
+import pytest
+
+from gpushim._report.chance import FALSE_ALARMS, at_least, suspects
+from support.simulation import FAIR_CLUSTERS, with_bad_host
+
+RUNS = 300
+
+
+@pytest.mark.parametrize("name", FAIR_CLUSTERS)
+def test_where_no_host_is_worse_hardly_any_is_accused(name):
+    rng = random.Random(name)
+    accusing = sum(bool(suspects(FAIR_CLUSTERS[name](rng))) for _ in range(RUNS))
+    allowed = RUNS * FALSE_ALARMS
+    assert accusing <= allowed + 2 * math.sqrt(allowed)
+
+
+def test_a_host_that_fails_a_third_of_its_jobs_is_found_and_no_other():
+    rng = random.Random(1)
+    found = [set(suspects(with_bad_host(rng, rate=1 / 3))) for _ in range(100)]
+    assert found.count({0}) >= 90
+
+
+def test_the_tail_is_fishers():
+    assert at_least(3, 4, 4, 8) == pytest.approx(17 / 70)
+    assert at_least(5, 5, 5, 40) == pytest.approx(1 / math.comb(40, 5))
+    assert at_least(0, 30, 20, 40) == pytest.approx(1)
