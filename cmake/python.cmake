@@ -9,7 +9,7 @@ find_package(pybind11 CONFIG REQUIRED HINTS "${pybind11_hint}")
 function(gpushim_ship folder)
   set(place "${PROJECT_BINARY_DIR}/python/${folder}")
   set_target_properties(${ARGN} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${place}" RUNTIME_OUTPUT_DIRECTORY "${place}")
-  install(TARGETS ${ARGN} DESTINATION "${folder}" COMPONENT python)
+  install(TARGETS ${ARGN} DESTINATION "${folder}" COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
 function(gpushim_module name)
@@ -45,7 +45,7 @@ foreach(target stand_in_driver stand_in_allocator faulty_plugin faulty_program)
 endforeach()
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" python/gpushim/* python/*.py)
-list(FILTER python_sources EXCLUDE REGEX __pycache__)
+list(FILTER python_sources EXCLUDE REGEX "__pycache__|\\.so$|/lib$")  # an editable install leaves the last two
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/python/gpushim")
 foreach(source ${python_sources})
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${source}" "${PROJECT_BINARY_DIR}/${source}" SYMBOLIC)

@@ -1,0 +1,78 @@
+"""
+Watches a GPU job from inside. Load it before CUDA.jl, or anything else that uses CUDA.
+
+See [`findings`](@ref), [`report`](@ref), [`check`](@ref) and [`configure`](@ref).
+"""
+module GPUShim
+
+using Libdl
+
+export check, configure, findings, report
+
+include("core.jl")
+include("records.jl")
+
+"""
+    findings() -> Vector{Finding}
+
+The findings so far, notes included, oldest first.
+"""
+findings() = Finding[from_fields(Finding, fields) for fields in ask(:gpushim_findings)]
+
+"""
+    report() -> Report
+
+The findings, with coverage, driver, devices, kernel images and allocator.
+"""
+function report()
+    fields = ask(:gpushim_report)
+    fields["findings"] = [from_fields(Finding, finding) for finding in fields["findings"]]
+    return from_fields(Report, fields)
+end
+
+"""
+    check()
+
+Throw a [`CheckError`](@ref) if an `error` finding has arisen since the last check.
+"""
+function check()
+    errors = ask(:gpushim_check)
+    isempty(errors) || throw(CheckError([from_fields(Finding, fields) for fields in errors]))
+    return nothing
+end
+
+"""
+    configure(; options...)
+
+Set options by the names of their flags: `retry`, `heal`, `strict`, `print`, `format`, `ignore` and `log`.
+
+`nothing` restores a default. `children=true` also passes the preload and the options to processes started later.
+A bad name or value throws an `ArgumentError`, and nothing is changed.
+
+# Examples
+```julia
+configure(retry="30s", heal=:allocator, ignore=["jit-only"])
+```
+"""
+function configure(; options...)
+    settings = String[text for (name, value) in options for text in (string(name), spell(value))]
+    any(text -> '\0' in text, settings) && throw(ArgumentError("an option holds a null byte"))
+    answer = take(ccall(dlsym(core(), :gpushim_configure), Ptr{Value}, (Ptr{Cstring},), settings))
+    haskey(answer, "error") && throw(ArgumentError(answer["error"]))
+    return nothing
+end
+
+spell(::Nothing) = ""
+spell(flag::Bool) = flag ? "on" : "off"
+spell(number::Union{AbstractFloat,Rational}) = string(round(Float64(number); digits=3))
+spell(items::Union{AbstractVector,AbstractSet,Tuple}) = join(items, ',')
+spell(value) = string(value)  # which also suits Dates.Second(30)
+
+function __init__()
+    CORE[] = C_NULL
+    # A package that depends on this one must precompile where there is no core.
+    ccall(:jl_generating_output, Cint, ()) == 1 || core()
+    return nothing
+end
+
+end

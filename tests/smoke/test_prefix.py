@@ -1,0 +1,106 @@
+"""A prefix and a rock, used after their sources and build directory are gone and they have been moved."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import languages
+from support.installing import check_modulefile, copy_sources, succeed
+from support.languages import HEALTHY, LUAS, examples, trainer
+from support.process import run
+from support.tools import program
+
+LUA = 'local gpushim = require "gpushim"; require("trainer").train(); print(gpushim.report().core)'
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    first, final = tmp_path_factory.mktemp("scratch"), tmp_path_factory.mktemp("apps")
+    source = copy_sources(first / "source")
+    rocks = [program("luarocks"), "--lua-version=5.1", "--tree", first / "rocks"]
+    succeed(*rocks, "make", "lua/gpushim-scm-1.rockspec", cwd=source)
+    # The rock's objects are reused, which spares a second compilation.
+    build = source / "build" / "luarocks"
+    succeed("cmake", build, "-UCMAKE_BUILD_WITH_INSTALL_RPATH", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON")
+    succeed("cmake", "--build", build)
+    succeed("cmake", "--install", build, "--prefix", first / "prefix")
+    for name in ["rocks", "prefix"]:
+        shutil.move(first / name, final)
+    shutil.rmtree(first)
+    return first, final
+
+
+@pytest.fixture
+def prefix(place):
+    return place[1] / "prefix"
+
+
+def served_by(result, core):
+    assert (result.status, result.codes) == (0, ["no-kernel-image"]), result
+    return Path(result.stdout.strip()) == core
+
+
+def test_no_file_remembers_where_it_was_built(place, prefix):
+    assert [file for file in prefix.rglob("*") if file.is_file() and bytes(place[0]) in file.read_bytes()] == []
+
+
+def test_the_core_needs_glibc_alone(prefix):
+    dynamic = run(program("readelf"), "-d", prefix / "lib" / "libgpushim.so").stdout
+    needed = {line.split("[")[1].split(".")[0] for line in dynamic.splitlines() if "NEEDED" in line}
+    assert {"libc"} <= needed <= {"libc", "libm", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
+
+
+@pytest.mark.parametrize("interpreter", LUAS)
+def test_lua(prefix, interpreter):
+    command = f'{examples("lua.md", "sh")[1]} {program(interpreter)} -e "$0"'
+    result = run("sh", "-c", command, LUA, cwd=trainer().parent, TRAINER=trainer(), PREFIX=prefix)
+    assert served_by(result, prefix / "lib" / "libgpushim.so")
+
+
+def test_the_rock(place):
+    rocks = place[1] / "rocks"
+    result = languages.lua(LUA, LUA_PATH=f"{rocks}/share/lua/5.1/?.lua;;", LUA_CPATH=f"{rocks}/lib/lua/5.1/?.so")
+    assert served_by(result, rocks / "lib/lua/5.1/gpushim/libgpushim.so")
+
+
+def test_julia(prefix, tmp_path):
+    command = f'{examples("julia.md", "sh")[0]} {program("julia")} -e "$0"'
+    code = 'using GPUShim; include("trainer.jl"); train(); println(report().core)'
+    variables = {"TRAINER": trainer(), "PREFIX": prefix, "JULIA_DEPOT_PATH": f"{tmp_path}:"}
+    result = run("sh", "-c", command, code, cwd=trainer().parent, **variables)
+    assert served_by(result, prefix / "lib" / "libgpushim.so")
+
+
+def check_example(job):
+    faulty, healthy = run(job), run(job, **HEALTHY)
+    assert (faulty.status, faulty.stdout) == (1, "no-kernel-image\n")
+    assert (healthy.status, healthy.stdout, healthy.stderr) == (0, "", "")
+
+
+def test_pkg_config(prefix, tmp_path):
+    program("pkg-config")
+    (tmp_path / "job.c").write_text(examples("c.md", "c")[0])
+    command = examples("c.md", "sh")[0]
+    succeed("sh", "-c", command, cwd=tmp_path, PKG_CONFIG_PATH=prefix / "lib" / "pkgconfig", LDLIBS=trainer())
+    check_example(tmp_path / "job")
+
+
+@pytest.mark.parametrize(("language", "file"), [("C", "job.c"), ("CXX", "job.cpp")])
+def test_the_cmake_package(prefix, tmp_path, language, file):
+    code = examples("c.md", "c")[0]
+    (tmp_path / file).write_text(code if language == "C" else code.replace("int train", 'extern "C" int train'))
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.20)\nproject(job {language})\nadd_executable(job {file})\n"
+        f"target_link_libraries(job PRIVATE {trainer()})\n{examples('c.md', 'cmake')[0]}"
+    )
+    succeed("cmake", "-B", "build", cwd=tmp_path, CMAKE_PREFIX_PATH=prefix)
+    succeed("cmake", "--build", "build", cwd=tmp_path)
+    check_example(tmp_path / "build" / "job")
+
+
+def test_lmod(prefix, tmp_path):
+    start = Path("/usr/share/lmod/lmod/init/bash")
+    if not start.exists():
+        pytest.skip("Lmod is not installed")
+    check_modulefile(start, prefix, tmp_path)

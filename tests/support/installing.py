@@ -1,0 +1,83 @@
+"""What the tests of each way of installing share."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .languages import python, trainer
+from .process import ROOT, run
+from .tools import program
+
+# No checkout to import from, and no CUDA toolkit to build with.
+ELSEWHERE = {
+    "PYTHONPATH": None,
+    "CUDA_HOME": None,
+    "PATH": os.pathsep.join(folder for folder in os.get_exec_path() if not Path(folder, "nvcc").exists()),
+    "CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(),
+}
+
+
+def succeed(*command, **options):
+    result = run(*command, **{"timeout": 3600, **ELSEWHERE, **options})
+    assert result.status == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    return result
+
+
+def copy_sources(target):
+    """What a clone would hold, with the changes that are not committed yet."""
+    listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, target / name)
+    return target
+
+
+def install_with_pip(folder, *arguments, interpreter=sys.executable, **options):
+    """Makes a virtual environment whose path has a space, installs into it, and returns its `bin`."""
+    programs = folder / "my env" / "bin"
+    succeed(interpreter, "-m", "venv", programs.parent)
+    succeed(programs / "pip", "install", "--disable-pip-version-check", *arguments, **options)
+    return programs
+
+
+def check_installation(programs, cache):
+    """Each way in works: the selftest, `run`, `path` and an import."""
+    options = {**ELSEWHERE, "XDG_CACHE_HOME": cache}
+    assert "3 of 3" in succeed(programs / "gpushim", "selftest", cwd="/", **options).stdout
+
+    mapped = succeed(programs / "gpushim", "run", "--", "cat", "/proc/self/maps", **options)
+    assert ("gpushim/lib/libgpushim.so" in mapped.stdout, mapped.stderr) == (True, "")
+
+    core = succeed(programs / "gpushim", "path", **options).stdout.strip()
+    for variables, imports in [({"LD_PRELOAD": core}, "trainer"), ({}, "gpushim, trainer")]:
+        result = python(f"import {imports}; trainer.train()", interpreter=programs / "python", **options, **variables)
+        assert (result.status, result.codes) == (0, ["no-kernel-image"]), result
+
+
+def check_modulefile(start, prefix, folder):
+    """`start` is the file that gives bash its `module` command."""
+    script = f"""
+        source {start}
+        module use "$0"
+        module load gpushim || exit
+        {program("luajit")} -e 'require("trainer").train()'
+        echo $LD_PRELOAD
+        module unload gpushim
+        echo $LD_PRELOAD
+    """
+    options = {"cwd": trainer().parent, "TRAINER": trainer(), "HOME": folder, "LD_PRELOAD": "libm.so.6"}
+    # Sites often link a modulefile into a tree of their own.
+    linked = folder / "site" / "gpushim" / "1"
+    linked.parent.mkdir(parents=True)
+    linked.symlink_to(*prefix.glob("share/modulefiles/gpushim/*"))
+    for tree in [prefix / "share" / "modulefiles", folder / "site"]:
+        result = run("bash", "-c", script, tree, **options)
+        assert result.stdout == f"libm.so.6:{prefix}/lib/libgpushim.so\nlibm.so.6\n", result
+        assert result.codes == ["no-kernel-image"]
+
+    unfit = shutil.copytree(prefix, folder / "a b")
+    refused = run("bash", "-c", script, unfit / "share" / "modulefiles", **options)
+    assert (refused.status, "LD_PRELOAD cannot hold" in refused.stderr) == (1, True), refused
