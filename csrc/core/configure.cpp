@@ -66,7 +66,7 @@ Fields configure(const char* const* settings) {
   if (children == true) variables.push_back({"LD_PRELOAD", sys::with_core(preloads, core)});
   if (was_passing_on && !passing_on) variables.push_back({"LD_PRELOAD", sys::without_core(preloads, core)});
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.text().c_str(), 1);
-  return {{"environment", std::move(variables)}};
+  return {{"environment", std::move(variables)}, {"enabled", options().enabled}};
 }
 
 bool children_are_watched() {

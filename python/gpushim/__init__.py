@@ -5,28 +5,47 @@ from __future__ import annotations
 
 import os
 
-from . import _core
+from . import _core, _hooks
 
 __version__ = "0.1.0"
 
 _CORE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "lib", "libgpushim.so")
-_core.attach(os.fsencode(_CORE))
+if _core.attach(os.fsencode(_CORE)):
+    _hooks.install()
 
 _HOMES = {
     "CheckError": "records",
     "Finding": "records",
     "Report": "records",
+    "Scan": "scanner",
+    "ScannedFile": "scanner",
     "check": "live",
     "configure": "live",
     "findings": "live",
+    "load": "loading",
     "report": "live",
+    "scan": "scanner",
 }
-__all__ = ["CheckError", "Finding", "Report", "check", "configure", "findings", "report"]
+__all__ = [
+    "CheckError",
+    "Finding",
+    "Report",
+    "Scan",
+    "ScannedFile",
+    "check",
+    "configure",
+    "findings",
+    "load",
+    "report",
+    "scan",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._live import check, configure, findings, report
+    from ._loading import load
     from ._records import CheckError, Finding, Report
+    from ._scanner import Scan, ScannedFile, scan
 else:
 
     def __getattr__(name: str) -> object:

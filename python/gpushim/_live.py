@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Union
 
 from . import _core
 from ._records import CheckError, Finding, Report
 
-Setting = Union[str, bool, float, "os.PathLike[str]", Iterable[str], None]
+Setting = Union[str, bool, float, timedelta, "os.PathLike[str]", Iterable[str], None]
 
 
 def findings() -> list[Finding]:
@@ -37,19 +38,25 @@ def configure(**options: Setting) -> None:
     None restores a default. `children=True` also passes the preload and the options to processes started later.
     A bad name or value raises ValueError, and nothing is changed.
     """
-    answer = _core.configure([os.fsencode(text) for name, value in options.items() for text in (name, _spell(value))])
+    settings = [text for name, value in options.items() for text in (name, _spell(name, value))]
+    answer = _core.configure([os.fsencode(text) for text in settings])
     if "error" in answer:
         raise ValueError(answer["error"])
     os.environ.update(answer["environment"])
 
 
-def _spell(value: Setting) -> str:
+def _spell(name: str, value: Setting) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
         return "on" if value else "off"
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
     if isinstance(value, (int, float)):
         return f"{value:f}".rstrip("0").rstrip(".")
-    if isinstance(value, (str, os.PathLike)):
-        return os.fspath(value)
-    return ",".join(value)
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return os.fsdecode(value)
+    try:
+        return ",".join(value)
+    except TypeError:
+        raise TypeError(f"{name} takes a string, a number, a bool or a list of strings, not {value!r}") from None

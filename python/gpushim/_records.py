@@ -53,6 +53,11 @@ class Finding(Record):
     def __repr__(self) -> str:
         return f"<Finding {self.severity}[{self.code}]: {self.summary!r}>"
 
+    def _repr_html_(self) -> str:
+        from ._html import finding_html
+
+        return finding_html(self)
+
 
 @dataclass(frozen=True, repr=False)
 class Report(Record):
@@ -78,9 +83,16 @@ class Report(Record):
     def __repr__(self) -> str:
         return self.text
 
+    def _repr_html_(self) -> str:
+        from ._html import report_html
+
+        return report_html(self)
+
 
 class CheckError(RuntimeError):
     """Raised by check(). `findings` holds the errors."""
+
+    __module__ = "gpushim"  # for tracebacks
 
     def __init__(self, findings: list[Finding]) -> None:
         super().__init__(findings)

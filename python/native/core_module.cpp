@@ -48,12 +48,24 @@ py::object take(const gpushim_value* root) {
   return convert(*root);
 }
 
-void attach(const std::string& bundled_core) {
+// Returns whether gpushim is on.
+bool attach(const std::string& bundled_core) {
   // A core that is already loaded answers to its soname, whatever its path or release.
   core = dlopen("libgpushim.so", RTLD_LAZY | RTLD_NOLOAD);
   if (core == nullptr) core = dlopen(bundled_core.c_str(), RTLD_NOW);
   if (core == nullptr) throw py::import_error(dlerror());
   CORE(gpushim_api_version)();
+  return take(CORE(gpushim_configure)(nullptr))["enabled"].cast<bool>();
+}
+
+// Its checks read files and ask NVML, which other threads need not wait for.
+py::object report() {
+  const gpushim_value* root = nullptr;
+  {
+    const py::gil_scoped_release released;
+    root = CORE(gpushim_report)();
+  }
+  return take(root);
 }
 
 py::object configure(const py::list& names_and_values) {
@@ -69,10 +81,11 @@ py::object configure(const py::list& names_and_values) {
 
 }  // namespace
 
-PYBIND11_MODULE(_core, module) {
+// Without the tag, the import would turn a free-threaded Python's GIL back on.
+PYBIND11_MODULE(_core, module, py::mod_gil_not_used()) {
   module.def("attach", attach);
   module.def("findings", [] { return take(CORE(gpushim_findings)()); });
-  module.def("report", [] { return take(CORE(gpushim_report)()); });
+  module.def("report", report);
   module.def("check", [] { return take(CORE(gpushim_check)()); });
   module.def("configure", configure);
 }

@@ -1,0 +1,56 @@
+"""Puts gpushim in front of whatever shows an uncaught exception. Every import pays for this, so it imports nothing."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def install() -> None:
+    _wrap(sys, "excepthook", lambda kind, error, traceback: error)
+    if "threading" in sys.modules:
+        _wrap(sys.modules["threading"], "excepthook", lambda args: args.exc_value)
+    elif hasattr(_thread, "_excepthook"):  # where `threading`, a slow import, will take its hook from
+        _wrap(_thread, "_excepthook", lambda args: args.exc_value)
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None:
+        _wrap(shell, "showtraceback", _shown_by_ipython, shows_notes=False)  # older releases leave notes out
+
+
+def _shown_by_ipython(exc_tuple: Any = None, *_: object, **__: object) -> Any:
+    return (exc_tuple or sys.exc_info())[1]
+
+
+def _wrap(owner: object, name: str, pick: Callable[..., Any], shows_notes: bool = sys.version_info >= (3, 11)) -> None:
+    previous = getattr(owner, name, None)
+    if previous is None:
+        return
+
+    def hook(*args: Any, **options: Any) -> Any:
+        error, notes = None, []
+        try:
+            error = pick(*args, **options)
+            # Not after Ctrl-C: an import that calls eval() would make Python forget to die of the signal.
+            if isinstance(error, Exception):
+                from ._notes import attach, explain
+
+                notes = explain(error)
+                if shows_notes:
+                    attach(error, notes)
+        except Exception:  # out of memory, say, or shutting down; the host's exception is what matters
+            notes = []
+        result = previous(*args, **options)
+        if notes and not shows_notes and sys.stderr is not None:
+            print(*notes, sep="\n", file=sys.stderr)
+            attach(error, notes)
+        return result
+
+    # Consoles, Trio and others change their ways when the two names differ. They must find them as they were.
+    if getattr(owner, f"__{name}__", None) is previous:
+        setattr(owner, f"__{name}__", hook)
+    setattr(owner, name, hook)

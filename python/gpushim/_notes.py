@@ -1,0 +1,98 @@
+"""Chooses the findings that explain an exception. This runs for every uncaught one, so its imports wait for a match."""
+
+from __future__ import annotations
+
+import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from ._records import Finding
+
+MAX_NOTES = 5
+MAX_LINKED_EXCEPTIONS = 64
+MAX_MESSAGE = 1 << 14
+
+# How frameworks word CUDA's errors. The bare word is not enough: it is also in paths and in "cuda:0".
+CUDA_ERROR = (
+    r"(?i:\bcu(?:da|blas|dnn|fft|rand|solver|sparse)\w*[ _:]+(?:\w+ )?(?:error|status_|failure|out of memory))"
+    r"|\bcudaError|\bCU(?:DA)?[A-Za-z]*Error\b|\bNCCL error|\bnccl\w+Error|Triton Error \[CUDA\]"
+    r"|no kernel image|invalid device function|NVIDIA driver|No CUDA GPUs|no CUDA-capable|initialize CUDA"
+    r"|CUDA driver|initialize backend 'cuda'|RESOURCE_EXHAUSTED: Out of memory"
+)
+# Their messages quote the program's own names, which may be anything.
+QUOTING_NAMES = (AttributeError, FileNotFoundError, KeyError, ModuleNotFoundError, NameError, SyntaxError)
+
+# An error that names its kind is explained only by findings of that kind.
+KINDS = {
+    r"kernel.image|invalid.?device.?function|no.?binary.?for.?gpu|(?<![a-z])ptx|named symbol|invalid.?image": {
+        "no-kernel-image",
+        "ptx-too-new",
+        "jit-disabled",
+        "invalid-image",
+    },
+    r"out.of.memory|alloc_failed|MemoryAllocation": {"gpu-memory-full", "retry-exhausted"},
+}
+# Warnings that can explain any other error, or why nothing else does.
+RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
+
+
+def explain(error: Exception) -> list[str]:
+    """The notes that `error` lacks."""
+    linked = list(_linked(error))
+    found = [finding for each in linked for finding in _related(each)]
+    shown = {note for each in linked for note in getattr(each, "__notes__", ())} if found else set()
+    return [note for note in list(dict.fromkeys(map(str, found)))[-MAX_NOTES:] if note not in shown]
+
+
+def attach(error: object, notes: list[str]) -> None:
+    if hasattr(error, "add_note"):
+        for note in notes:
+            error.add_note(note)
+
+
+def _linked(error: Exception) -> Iterator[Exception]:
+    """What a traceback shows: `error`, its causes, and a group's members."""
+    queue: list[object] = [error]
+    seen: set[int] = set()
+    for each in queue:
+        if not isinstance(each, Exception) or id(each) in seen or len(seen) == MAX_LINKED_EXCEPTIONS:
+            continue
+        seen.add(id(each))
+        yield each
+        queue.append(each.__cause__ if each.__suppress_context__ else each.__context__)
+        if any(kind.__name__ == "BaseExceptionGroup" for kind in type(each).__mro__):
+            queue.extend(getattr(each, "exceptions", ()))
+
+
+def _related(error: Exception) -> list[Finding]:
+    message = str(error)[:MAX_MESSAGE]
+    # Of any type, since frameworks raise the loader's words again as their own.
+    if re.search(r"\.so(\.\d+)*: ", message) and (causes := _about_load(message, getattr(error, "path", None))):
+        return causes
+    if isinstance(error, QUOTING_NAMES) or type(error).__module__ == "gpushim":
+        return []
+    text = f"{type(error).__name__} {message}"
+    return _about_cuda(text) if re.search(CUDA_ERROR, text) else []
+
+
+def _about_load(message: str, path: str | None) -> list[Finding]:
+    from ._live import report
+    from ._load_errors import explain_load_error
+    from ._output import apply_ignore
+
+    causes = explain_load_error(message, path)
+    return causes and [each for each in apply_ignore(causes, [report().options["ignore"]]) if each.severity != "note"]
+
+
+def _about_cuda(text: str) -> list[Finding]:
+    from ._live import report
+
+    loud = [finding for finding in report().findings if finding.severity != "note"]
+    for pattern, codes in KINDS.items():
+        if re.search(pattern, text, re.IGNORECASE):
+            return [each for each in loud if each.code in codes] or [
+                each for each in loud if each.code == "late-attach"
+            ]
+    return [finding for finding in loud if finding.severity == "error" or finding.code in RELEVANT_WARNINGS]

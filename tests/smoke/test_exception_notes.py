@@ -1,0 +1,126 @@
+import sys
+import textwrap
+
+import pytest
+
+from support.languages import HEALTHY, python, trainer
+from support.libraries import calling, defining, extension, library, on_python_path
+from support.process import run
+
+NOTE = "gpushim: error[no-kernel-image]"
+NO_IMAGE = 'RuntimeError("CUDA error: no kernel image is available for execution on the device")'
+
+
+def after_training(code, *, before="", **options):
+    """Nothing is printed as findings arise, so any that appears is a note."""
+    lines = [before, "import gpushim, trainer; trainer.train()", textwrap.dedent(code)]
+    return python("\n".join(lines), GPUSHIM_PRINT="none", **options)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        NO_IMAGE,
+        'RuntimeError("cuda runtime error (8) : invalid device function at /tmp/build/THCTensorMath.cu:35")',
+        'RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")',
+        'RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED when calling cublasSgemm")',
+        'RuntimeError("INTERNAL: Failed to load PTX text as a module: CUDA_ERROR_UNSUPPORTED_PTX_VERSION")',
+        'RuntimeError("Triton Error [CUDA]: device kernel image is invalid")',
+        'type("CUDADriverError", (RuntimeError,), {})("209")',
+    ],
+)
+def test_a_cuda_error_is_shown_with_its_finding(error):
+    bare = after_training(f"raise {error}", GPUSHIM="off")
+    result = after_training(f"raise {error}")
+    assert result.status == bare.status == 1
+    assert result.stderr.removeprefix(bare.stderr).startswith(NOTE)
+    assert result.stderr.count(NOTE) == 1
+    assert after_training(f"raise {error}", **HEALTHY).stderr == bare.stderr
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "1 / 0",
+        'open("/data/cuda/error.txt")',
+        'raise RuntimeError("Expected all tensors to be on the same device, but found cuda:0 and cpu")',
+        'raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")',
+        "import cuda_error_of_no_such_name",
+        "raise KeyboardInterrupt",
+        "raise SystemExit('CUDA error')",
+        "exec('def')",
+        "def f(): f()\nf()",
+        "class Mute(Exception):\n  __str__ = None\nraise Mute",
+        "a, b = ValueError(1), ValueError(2); a.__cause__ = b; b.__cause__ = a; raise a",
+        f"try: raise {NO_IMAGE}\nexcept RuntimeError: raise KeyError(1) from None",
+        f"import sys; sys.stderr = None; raise {NO_IMAGE}",
+        "import sys; sys.modules['gpushim._notes'] = None; 1 / 0",
+        "import threading; threading.Thread(target=lambda: 1 / 0).start()",
+        "import code; console = code.InteractiveConsole(); console.write = print; console.push('1 / 0')",
+    ],
+)
+def test_other_exceptions_read_as_they_do_without_gpushim(code):
+    bare, result = after_training(code, GPUSHIM="off"), after_training(code)
+    assert result.codes == ["no-kernel-image"]
+    assert (result.status, result.stdout) == (bare.status, bare.stdout)
+    assert result.stderr == bare.stderr or "lost sys.stderr" in bare.stderr
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"try: raise {NO_IMAGE}\nexcept RuntimeError as error: raise ValueError('step 3') from error",
+        f"import asyncio\nasync def step(): raise {NO_IMAGE}\nasyncio.run(step())",
+        f"import threading\ndef step(): raise {NO_IMAGE}\nthreading.Thread(target=step).start()",
+        f"import sys; sys.excepthook = lambda *args: sys.__excepthook__(*args); raise {NO_IMAGE}",
+        "gpushim.check()",
+    ],
+)
+@pytest.mark.parametrize("before", ["", "import threading"])
+def test_it_is_shown_once_however_it_was_raised(code, before):
+    assert after_training(code, before=before).stderr.count(NOTE) == 1
+
+
+def test_an_earlier_hook_is_called_with_the_same_exception():
+    hook = "import sys; sys.excepthook = lambda kind, error, _: print(kind, error.args, getattr(error, '__notes__', 0))"
+    result = after_training("raise RuntimeError('CUDA error: unknown error')", before=hook)
+    assert result.stdout.startswith("<class 'RuntimeError'> ('CUDA error: unknown error',) ")
+    assert NOTE in (result.stdout if sys.version_info >= (3, 11) else result.stderr)
+
+
+def test_an_ignored_finding_is_left_out():
+    assert "gpushim" not in after_training(f"raise {NO_IMAGE}", GPUSHIM_IGNORE="no-kernel-image").stderr
+
+
+@pytest.mark.parametrize("statement", ["import native", "import ctypes; ctypes.CDLL(file)"])
+@pytest.mark.parametrize("code", ["missing-library", "missing-symbol"])
+def test_a_native_library_that_fails_to_load_is_explained(statement, code, tmp_path):
+    helper = library(tmp_path / "libs" / "libhelper.so.1", defining("assist"))
+    file = extension(tmp_path, "native", calling("assist"), links=[helper] if code == "missing-library" else [])
+    job = f"import gpushim; file = {str(file)!r}; {statement}"
+    path = on_python_path(tmp_path)
+    bare, result = python(job, PYTHONPATH=path, GPUSHIM="off"), python(job, PYTHONPATH=path)
+    assert result.stderr.removeprefix(bare.stderr).startswith(f"gpushim: error[{code}]"), result
+    assert (
+        python(job.replace(";", f"; gpushim.configure(ignore='{code}');", 1), PYTHONPATH=path).stderr.count("[miss")
+        == 0
+    )
+    healthy = python(job, PYTHONPATH=path, LD_PRELOAD=helper)
+    assert (healthy.status, healthy.stderr) == (0, "")
+
+
+def test_off_installs_no_hook():
+    code = "import sys; before = sys.excepthook; import gpushim; print(sys.excepthook is before)"
+    assert [python(code, GPUSHIM=switch).stdout for switch in ["off", "on"]] == ["True\n", "False\n"]
+
+
+@pytest.mark.parametrize("way", ["cell", "%run"])
+@pytest.mark.parametrize(("error", "notes"), [(NO_IMAGE, 1), ("KeyError(1)", 0)])
+def test_ipython(way, error, notes, tmp_path):
+    code = f"import gpushim, trainer; trainer.train(); raise {error}"
+    (tmp_path / "job.py").write_text(code)
+    cell = f"import trainer\n%run {tmp_path}/job.py" if way == "%run" else code
+    options = {"cwd": trainer().parent, "TRAINER": trainer(), "IPYTHONDIR": tmp_path, "GPUSHIM_PRINT": "none"}
+    result = run(sys.executable, "-m", "IPython", "--colors=nocolor", "-c", cell, **options)
+    assert f"\n{error.partition('(')[0]}: " in result.stdout
+    assert (result.stdout + result.stderr).count(NOTE) == notes
