@@ -1,0 +1,75 @@
+"""The manylinux wheel, in a root that holds glibc 2.28 and nothing newer."""
+
+import re
+import shutil
+
+import pytest
+
+from support.installing import copy_sources, install_with_pip, succeed
+from support.process import ROOT, run
+from support.tools import program, tool_file
+
+
+@pytest.fixture(scope="module")
+def python39():
+    return tool_file("python39/bin/python3")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, python39):
+    folder = tmp_path_factory.mktemp("manylinux")
+    script = copy_sources(folder / "source") / "packaging" / "manylinux-wheel"
+    succeed(script, folder / "dist", PYTHON=python39, TOOLCHAIN=tool_file("manylinux"))
+    return next(folder.glob("dist/*.whl"))
+
+
+@pytest.fixture(scope="module")
+def programs(wheel, python39):
+    return install_with_pip(wheel.parents[1], "--no-index", wheel, interpreter=python39)
+
+
+@pytest.fixture(scope="module")
+def on_old_glibc(programs, python39):
+    libraries = tool_file("manylinux/*/sysroot/lib64")
+    mounts = ["--ro-bind", libraries, "/lib64", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for folder in [python39.parents[1], programs.parent]:
+        mounts += ["--ro-bind", folder, folder]
+    return [program("bwrap"), *mounts, programs / "python"]
+
+
+def test_it_is_tagged_and_has_no_run_path_of_the_builder(wheel, programs):
+    assert "-manylinux_2_28_" in wheel.name
+    files = list(programs.parent.glob("lib/*/site-packages/gpushim/**/*.so*"))
+    dynamic = succeed(program("readelf"), "-d", *files).stdout
+    assert set(re.findall(r"r(?:un)?path: \[(.*)\]", dynamic)) == {"$ORIGIN"}
+
+
+def test_selftest_passes_on_glibc_2_28(on_old_glibc):
+    assert succeed(*on_old_glibc, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))").stdout == "glibc 2.28\n"
+    assert "3 of 3" in succeed(*on_old_glibc, "-m", "gpushim", "selftest").stdout
+
+
+def test_a_late_import_works_there_too(on_old_glibc):
+    code = """if True:
+        import ctypes, gpushim, os
+        driver = ctypes.CDLL(os.path.join(os.path.dirname(gpushim.__file__), "lib/selftest/libcuda.so.1"))
+        print(driver.cuInit(0), *(finding.code for finding in gpushim.findings()))
+        print(*gpushim.report().coverage["gaps"])
+    """
+    result = succeed(*on_old_glibc, "-c", code, STAND_IN_FAIL="cuInit=999x1")
+    assert result.stdout == "0 retry-recovered\nspawned children are not watched; `children` changes that\n"
+
+
+def test_the_container_recipes_commands(wheel, python39, tmp_path):
+    """No container engine is needed: bubblewrap gives the commands a /tmp and an /opt of their own."""
+    recipe = (ROOT / "packaging" / "Containerfile").read_text()
+    steps = re.findall(r"^(?:RUN (.*)|ENV (.*))$", recipe, re.MULTILINE)
+    script = [command or f"export {setting}" for command, setting in steps]
+    shutil.copytree(wheel.parent, tmp_path / "gpushim-wheels")
+    succeed(python39, "-m", "venv", tmp_path / "env")
+    script += ["python3 -m pip uninstall -qy gpushim", "echo $LD_PRELOAD", "grep -m1 -o /opt/.* /proc/self/maps"]
+    mounts = ["--dev-bind", "/", "/", "--tmpfs", "/opt", "--bind", tmp_path, "/tmp"]
+    mounts += ["--ro-bind", python39.parents[1], python39.parents[1]]
+    variables = {"PATH": "/tmp/env/bin:/usr/bin:/bin", "PYTHONPATH": None, "LD_PRELOAD": "libm.so.6"}
+    result = run(program("bwrap"), *mounts, "sh", "-ec", "\n".join(script), **variables)
+    assert result.stdout.endswith("\nlibm.so.6:/opt/gpushim/libgpushim.so\n/opt/gpushim/libgpushim.so\n"), result
