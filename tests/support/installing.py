@@ -78,6 +78,7 @@ def check_modulefile(start, prefix, folder):
         assert result.stdout == f"libm.so.6:{prefix}/lib/libgpushim.so\nlibm.so.6\n", result
         assert result.codes == ["no-kernel-image"]
 
-    unfit = shutil.copytree(prefix, folder / "a b")
-    refused = run("bash", "-c", script, unfit / "share" / "modulefiles", **options)
-    assert (refused.status, "LD_PRELOAD cannot hold" in refused.stderr) == (1, True), refused
+    linked.unlink()
+    linked.symlink_to(*shutil.copytree(prefix, folder / "a b").glob("share/modulefiles/gpushim/*"))
+    refused = run("bash", "-c", script, folder / "site", **options)
+    assert (refused.status, "LD_PRELOAD cannot hold" in " ".join(refused.stderr.split())) == (1, True), refused
