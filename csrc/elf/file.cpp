@@ -10,7 +10,6 @@ namespace {
 constexpr uint64_t max_sections = 1 << 18;
 // Longer names are cut, or a table without NULs would cost its whole length per section.
 constexpr size_t max_name = 256;
-constexpr size_t max_dynamic_strings = 1024;
 
 }  // namespace
 
@@ -61,17 +60,6 @@ std::optional<Bytes> File::contents(const Section& section) const {
 Bytes File::linked(const Section& section) const {
   if (section.header.sh_link >= sections_.size()) return {};
   return contents(sections_[section.header.sh_link]).value_or(Bytes());
-}
-
-std::vector<std::string_view> File::dynamic_strings(Elf64_Sxword tag) const {
-  std::vector<std::string_view> strings;
-  const Section* dynamic = find(".dynamic");
-  const Bytes entries = dynamic != nullptr ? contents(*dynamic).value_or(Bytes()) : Bytes();
-  for (size_t at = 0; const auto entry = read_at<Elf64_Dyn>(entries, at); at += sizeof(Elf64_Dyn)) {
-    if (entry->d_tag == DT_NULL || strings.size() == max_dynamic_strings) break;
-    if (entry->d_tag == tag) strings.push_back(string_at(linked(*dynamic), entry->d_un.d_val));
-  }
-  return strings;
 }
 
 }  // namespace gpushim::elf

@@ -30,8 +30,6 @@ class File {
   [[nodiscard]] std::optional<Bytes> contents(const Section& section) const;
   // The contents of the section that `section` links to, such as a symbol table's names.
   [[nodiscard]] Bytes linked(const Section& section) const;
-  // The strings of the dynamic section's entries with one tag, such as DT_NEEDED.
-  [[nodiscard]] std::vector<std::string_view> dynamic_strings(Elf64_Sxword tag) const;
 
  private:
   Error read_sections();

@@ -58,9 +58,9 @@ class Reader {
   size_t past_usable_ = 0;
 };
 
-bool is_worth_telling(const image::Judgement& judgement) {
-  // Other kinds of `partial` take the whole library, and its kernels' names, to tell from optional kernels.
-  if (judgement.verdict == Verdict::partial) return judgement.fit == image::Fit::ptx_too_new;
+bool is_worth_telling(const image::Judgement& judgement, bool read_in_full) {
+  // Other kinds of `partial` take the kernels' names to tell from optional kernels.
+  if (judgement.verdict == Verdict::partial) return read_in_full && judgement.fit == image::Fit::ptx_too_new;
   return judgement.verdict == Verdict::jit || judgement.verdict == Verdict::unrunnable;
 }
 
@@ -71,9 +71,9 @@ void check(const loader::Mapping& mapping, const driver::Device& device, const i
   // Or each header would bring its neighbourhood in from the disk.
   madvise(const_cast<char*>(mapped.bytes().data()), mapped.bytes().size(), MADV_RANDOM);
   image::Library library;
-  library.read_sections(elf::File(mapped.bytes()), Reader(target));
+  const bool read_in_full = library.read_sections(elf::File(mapped.bytes()), Reader(target));
   const auto judgement = judge(library, target);
-  if (!judgement || !is_worth_telling(*judgement)) return;
+  if (!judgement || !is_worth_telling(*judgement, read_in_full)) return;
 
   const std::string file = mapping.path();
   const image::Subject subject{file, sys::owning_package(file), device.label(), target};

@@ -40,6 +40,7 @@ Image parse_cubin(Bytes bytes) {
   const Elf64_Ehdr& header = file.header();
   if (header.e_machine != EM_CUDA) return {Format::unknown, {}, "an ELF file, but not a cubin"};
   if (file.error()) return {Format::cubin, {}, file.error()};
+  if (cubin_size(bytes) > bytes.size()) return {Format::cubin, {}, "truncated: its program headers are incomplete"};
 
   const bool old_abi = header.e_ident[EI_ABIVERSION] < 8;
   Entry entry;

@@ -80,7 +80,7 @@ class Trial {
     for (const Group* group : groups_) {
       const Fit own = fit_of(*group);
       if (is_usable(own)) continue;
-      const auto optional = own == Fit::ptx_too_new ? false : is_optional(group->image, group);
+      const auto optional = is_optional(group->image, own, group);
       if (optional == true) continue;
       if (!optional || own == Fit::unknown) {
         whole.verdict = Verdict::unknown;
@@ -96,8 +96,9 @@ class Trial {
   }
 
   // `group` is null for an image from outside the library's sections.
-  [[nodiscard]] std::optional<bool> is_optional(const Image& image, const Group* group) const {
+  [[nodiscard]] std::optional<bool> is_optional(const Image& image, Fit own, const Group* group) const {
     if (running_.empty()) return false;
+    if (own == Fit::ptx_too_new) return is_passed_over(image);
     if (is_specialised(image.entries) || is_newer_subset(image) || dispatches()) return true;
     if (group == nullptr) return false;
     if (!group->named_for_arch) group->named_for_arch.emplace(is_named_for_arch(*group, library_));
@@ -141,6 +142,13 @@ class Trial {
     const std::set<int> archs = archs_of(image);
     return !archs.empty() && *archs.begin() > target_.arch &&
            std::ranges::any_of(running_, [&](const auto& wider) { return std::ranges::includes(wider, archs); });
+  }
+
+  // cuSPARSE 12.8 has fatbins for sm_61 and sm_90 that leave sm_80 to others, though their PTX would fit it.
+  [[nodiscard]] bool is_passed_over(const Image& image) const {
+    return dispatches() && std::ranges::any_of(image.entries, [&](const Entry& entry) {
+             return entry.kind == Kind::cubin && entry.variant == Variant::plain && entry.arch > target_.arch;
+           });
   }
 
   [[nodiscard]] bool dispatches() const {
@@ -188,7 +196,7 @@ std::optional<bool> is_optional(const Image& image, const Library& library, cons
   const auto groups = library.groups();
   const auto same = std::ranges::find_if(
       groups, [&](const Group* group) { return describe(group->image.entries) == describe(image.entries); });
-  return Trial(library, target, true).is_optional(image, same == groups.end() ? nullptr : *same);
+  return Trial(library, target, true).is_optional(image, fit(image, target), same == groups.end() ? nullptr : *same);
 }
 
 }  // namespace gpushim::image

@@ -9,7 +9,8 @@
 //   - it is for newer GPUs alone, and a fatbin that does run is for those as well; or
 //   - most of its kernels have an architecture in their names.
 //
-// One whose PTX would fit but is too new for the driver is never optional.
+// One whose PTX would fit but is too new for the driver is optional only if the library dispatches and the
+// fatbin has plain cubins for newer GPUs, which shows that this one was left out on purpose.
 #pragma once
 
 #include "image/library.h"

@@ -1,13 +1,17 @@
 #include "scan/contents.h"
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "elf/linkage.h"
 #include "image/fatbin.h"
 #include "scan/archive.h"
 
 namespace gpushim::scan {
 namespace {
 
-constexpr size_t max_run_path = 1 << 16;
+constexpr size_t max_run_path = 1024;
+constexpr size_t max_dynamic_size = 1 << 20;
 
 bool is_other_elf(Bytes bytes) {
   return bytes.size() > EI_DATA && (bytes[EI_CLASS] != ELFCLASS64 || bytes[EI_DATA] != ELFDATA2LSB);
@@ -31,7 +35,7 @@ Contents::Contents(Bytes bytes, bool may_be_ptx)
     : library([this](const image::Entry& entry) { return unpacker.unpack(entry); }) {
   if (is_host_elf(bytes)) {
     kind = FileKind::binary;
-    read_binary(elf::File(bytes), bytes);
+    read_binary(bytes);
   } else if (bytes.starts_with(archive_magic)) {
     kind = FileKind::archive;
     read_archive(bytes);
@@ -51,18 +55,23 @@ Contents::Contents(Bytes bytes, bool may_be_ptx)
   }
 }
 
-void Contents::read_binary(const elf::File& file, Bytes bytes) {
+void Contents::read_binary(Bytes bytes) {
+  const elf::Linkage linkage(bytes);
+  const elf::File& file = linkage.file();
   if (file.error()) return library.note_damage(*file.error());
   library.read_sections(file);
   // cuFFT 13 keeps all its kernels in .ldata, and only an empty fatbin where nvcc puts them.
   if (!library.has_kernels()) search(file, bytes);
 
-  // The loader passes over DT_RPATH when there is a DT_RUNPATH.
-  auto paths = file.dynamic_strings(DT_RUNPATH);
-  if (paths.empty()) paths = file.dynamic_strings(DT_RPATH);
-  if (!paths.empty()) run_path = split(paths.back().substr(0, max_run_path), ":");
+  const auto is_oversized = [](const elf::File::Section& section) {
+    return section.header.sh_type == SHT_DYNAMIC && section.header.sh_size > max_dynamic_size;
+  };
+  if (std::ranges::any_of(file.sections(), is_oversized))
+    return library.note_damage("its dynamic section is oversized");
+  run_path = linkage.run_path();
+  run_path.resize(std::min(run_path.size(), max_run_path));
   constexpr std::string_view cudart = "libcudart.so.";
-  for (std::string_view needed : file.dynamic_strings(DT_NEEDED)) {
+  for (std::string_view needed : linkage.needed()) {
     if (!needed.starts_with(cudart)) continue;
     needed.remove_prefix(cudart.size());
     runtime = take_number(needed);

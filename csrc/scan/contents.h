@@ -23,7 +23,7 @@ class Contents {
   std::optional<int> runtime;  // the major version of the shared CUDA runtime that it needs
 
  private:
-  void read_binary(const elf::File& file, Bytes bytes);
+  void read_binary(Bytes bytes);
   void read_archive(Bytes bytes);
   void search(const elf::File& file, Bytes bytes);
 };

@@ -57,7 +57,7 @@ def walk(roots: Sequence[str]) -> Iterator[Input]:
         if real in seen:
             continue
         if not os.path.isdir(path):
-            if os.path.dirname(real) not in seen or real.endswith(NEVER_CODE) or os.path.islink(real):
+            if os.path.dirname(real) not in seen or real.endswith(NEVER_CODE) or not os.path.exists(real):
                 seen.add(real)
                 yield Input(path, path, root)
         elif path == root or not _is_above(real, path):

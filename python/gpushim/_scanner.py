@@ -109,11 +109,11 @@ class Scanner:
         if self.request.require and not self.files:
             summary = f"no device code was found in {', '.join(paths) or 'this environment'}"
             self._add(new_finding("no-kernel-image", "error", summary, "check the path, and that the build used CUDA"))
+        self.findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.details.get("file", "")))
         for (code, severity), count in self.counts.items():
             if count > MAX_LISTED:
                 summary = f"{count - MAX_LISTED} more findings like these are not listed"
                 self.findings.append(new_finding(code, severity, summary, "scan fewer files at a time"))
-        self.findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.details.get("file", "")))
         self.files.sort(key=lambda file: file.path)
         return Scan(self.findings, self.files, [f"sm_{arch}" for arch in self.request.gpus], self.request.driver)
 

@@ -34,19 +34,19 @@ FUTURE = range(130, 200)
 
 _GAP = r"[\s_-]*"
 _END = r"(?![a-z0-9.])"
-_NAMES = {arch: re.compile(f"({names.replace(' ', _GAP)})(ti)?{_END}") for arch, names in NAMES.items()}
-_NUMBER = re.compile(rf"(?:(?:sm|compute|cc){_GAP})?(\d\d?)\.?(\d)[af]?(?:\+ptx|-real|-virtual)?{_END}")
+_NUMBER = re.compile(rf"(?:(?:sm|compute|cc){_GAP})?(\d\d?)\.?(\d)[af]?(?:\+ptx|-real|-virtual)?{_END}", re.I)
 # The rest of a name as nvidia-smi prints it.
 _FILLER = re.compile(
     r"[\s,;\"'\[\]()_-]+|(nvidia|geforce|tesla|jetson|agx|nano|nx|ti|super|laptop|gpu|generation|blackwell|workstation"
-    rf"|server|edition|max-q|pcie|nvl|sxm\d?|hbm\de?|\d+ ?gb){_END}"
+    rf"|server|edition|max-q|pcie|nvl|sxm\d?|hbm\de?|\d+ ?gb){_END}",
+    re.I,
 )
 
 
 def parse_gpus(text: str) -> list[int]:
     """The distinct architectures in a list, in its order: 90 for sm_90."""
     found: list[int] = []
-    rest = text.lower()
+    rest = text
     while rest:
         if filler := _FILLER.match(rest):
             rest = rest[filler.end() :]
@@ -61,13 +61,13 @@ def parse_gpus(text: str) -> list[int]:
 
 def _leading_gpu(text: str) -> tuple[int, int]:
     """The architecture that `text` starts with, and the length of its spelling."""
-    for arch, name in _NAMES.items():
-        if named := name.match(text):
-            return arch, named.end()
     if number := _NUMBER.match(text):
         arch = int(number[1] + number[2])
         if arch in ARCHITECTURES or arch in FUTURE:
             return arch, number.end()
+    for arch, names in NAMES.items():
+        if named := re.match(f"({names.replace(' ', _GAP)})(ti)?{_END}", text, re.I):
+            return arch, named.end()
     raise _not_a_gpu(re.split("[,;]", text)[0])
 
 

@@ -93,7 +93,7 @@ void report_refusal(const Refusal& refusal) {
   const Code code = reason ? image::code_for(*reason) : "invalid-image";
   const std::string file = refusal.what.owner.path();
 
-  const bool optional = reason == Fit::wrong_arch && was_optional(refusal.what, file, target);
+  const bool optional = reason == fit(refused, target) && was_optional(refusal.what, file, target);
   const std::string cause = cat(optional ? "optional " : "", image::cause_of(file, target));
   if (journal::repeat(code, cause, optional ? Severity::note : Severity::error)) return;
 

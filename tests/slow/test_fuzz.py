@@ -1,0 +1,41 @@
+import subprocess
+
+from support.device_code import COMPRESSED, cuda_object, image, library_holding, place
+from support.process import ROOT, run
+from support.tools import build, program
+
+SECONDS = 600
+
+
+def seeds(folder):
+    fatbins = [
+        image("sm_80+compute_80.fatbin"),
+        image("sm_90a.fatbin", *COMPRESSED),
+        image("sm_75+sm_120.fatbin", *COMPRESSED, "--compress-mode=speed"),
+        image("sm_100f.fatbin", *COMPRESSED),
+        image("sm_80+lto_80.fatbin"),
+    ]
+    relocatable = cuda_object("sm_80+compute_80", "-rdc=true", *COMPRESSED)
+    linked = build("linked.o", "kernel.cu", "-dlink", "-arch=sm_80", relocatable)
+    for index, file in enumerate([*fatbins, image("sm_90a.cubin"), image("compute_90.ptx"), relocatable]):
+        place(file, folder / str(index))
+    together = b"".join(file.read_bytes() for file in fatbins)
+    library_holding(folder / "declared.so", together)
+    library_holding(folder / "loose.so", together, ".ldata")
+    subprocess.run(["ar", "rc", folder / "archive.a", relocatable, linked], check=True)
+    return folder
+
+
+def test_ten_minutes_under_asan_and_ubsan_find_nothing(tmp_path):
+    folders = ["base", "elf", "findings", "image", "scan"]
+    sources = [source for folder in folders for source in (ROOT / "csrc" / folder).glob("*.cpp")]
+    sources += [ROOT / "csrc/system/files.cpp", ROOT / "tests/fuzz/contents_fuzzer.cpp"]
+    flags = ["-std=c++20", "-O1", "-g1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+    fuzzer = tmp_path / "fuzzer"
+    subprocess.run([program("clang++"), *flags, f"-I{ROOT / 'csrc'}", *sources, "-o", fuzzer], check=True)
+
+    limits = [f"-max_total_time={SECONDS}", "-timeout=20", "-malloc_limit_mb=64"]
+    result = run(fuzzer, seeds(tmp_path / "corpus"), *limits, cwd=tmp_path, timeout=2 * SECONDS)
+    assert result.status == 0, result.stderr[-5000:]
+    assert "Done " in result.stderr
+    print(*result.stderr.splitlines()[-2:], sep="\n")

@@ -1,0 +1,200 @@
+"""Wheels, links, and all that can be wrong with a file."""
+
+import os
+import random
+import struct
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from support.device_code import COMPRESSED, cuda_library, cuda_object, fatbin, image, library_holding, place
+from support.process import cli, run
+from support.scanning import Scanned
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    return cuda_library(tmp_path_factory.mktemp("good") / "libgood.so", "sm_80+sm_90")
+
+
+def wheel(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, data in {**members, "k2-1.24.4.dist-info/RECORD": ""}.items():
+            archive.writestr(name, data)
+    return path
+
+
+def test_a_wheel_is_judged_by_its_binaries(tmp_path, good):
+    members = {
+        "k2/libk2.so": cuda_library(tmp_path / "built/libk2.so", "sm_80").read_bytes(),
+        "../../libgood.so": good.read_bytes(),
+        "k2/kernel.ptx": image("compute_80.ptx").read_bytes(),
+        "k2-1.24.4.dist-info/METADATA": "Supports sm_90.",
+    }
+    (tmp_path / "a/b/temporary").mkdir(parents=True)
+    file = wheel(tmp_path / "a/k2 (1).WHL", members)
+    for argument in (file, file.parent):
+        scanned = Scanned(argument, "--gpu=90", TMPDIR=tmp_path / "a/b/temporary")
+        assert scanned.verdicts("sm_90") == {"libk2.so": "unrunnable", "libgood.so": "native", "kernel.ptx": "jit"}
+        details = scanned.findings[0]["details"]
+        assert (details["file"], details["package"]) == (f"{file}/k2/libk2.so", "k2 1.24.4")
+    assert [path for path in (tmp_path / "a").rglob("*") if path.is_file()] == [file]
+
+
+def test_a_damaged_member_does_not_hide_the_others(tmp_path, good):
+    file = wheel(tmp_path / "k2.whl", dict.fromkeys(["bad.so", "good.so"], good.read_bytes()), zipfile.ZIP_STORED)
+    file.write_bytes(file.read_bytes().replace(b".nv_fatbin", b".nv_fatbim", 1))
+    scanned = Scanned(file, "--gpu=90")
+    assert (list(scanned.files), scanned.said) == (["good.so"], [("error", "invalid-image", "bad.so")])
+    assert "CRC" in scanned.findings[0]["summary"]
+
+
+@pytest.mark.parametrize(("count", "size", "limit"), [(1, 9 << 30, "8 GiB"), (5, 7 << 30, "32 GiB")])
+def test_a_wheel_that_unpacks_beyond_the_limits_is_refused(tmp_path, count, size, limit):
+    with zipfile.ZipFile(tmp_path / "bomb.whl", "w") as archive:
+        for index in range(count):
+            archive.writestr(f"{index}.so", b"\x7fELF")
+            archive.filelist[-1].file_size = size
+    scanned = Scanned(tmp_path / "bomb.whl", "--gpu=90")
+    assert scanned.status == 2
+    assert f"more than {limit}, which is the limit" in scanned.findings[0]["summary"]
+
+
+def test_a_wheel_with_a_huge_index_is_refused(tmp_path):
+    file = wheel(tmp_path / "many.whl", {f"{index}".ljust(60_000, "x"): "" for index in range(110)})
+    assert "6 MiB, which is the limit" in Scanned(file, "--gpu=90").findings[0]["summary"]
+
+
+def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
+    place(good, tmp_path / "deep/libgood.so")
+    (tmp_path / "deep/up").symlink_to("..")
+    (tmp_path / "everything").symlink_to("/")
+    (tmp_path / "loop.so").symlink_to("loop.so")
+    (tmp_path / "dangling.so").symlink_to("gone")
+    os.mkfifo(tmp_path / "fifo.so")
+    os.mkfifo(tmp_path / "fifo.whl")
+    contents = {
+        "cut.so": good.read_bytes()[:5000],
+        "cut.fatbin": image("sm_90.fatbin").read_bytes()[:100],
+        "cut.cubin": image("sm_90.cubin").read_bytes()[:100],
+        "cut.a": b"!<arch>\nkernel.o/",
+        "cut.whl": wheel(tmp_path / "cut.whl", {}).read_bytes()[:50],
+        "empty.so": b"",
+        "page.cubin": b"<html>404</html>",
+        # These are as they should be.
+        "script.so": b"INPUT(libgood.so)",
+        "x86.so": b"\x7fELF\x01\x01" + bytes(60),
+        "weights.bin": bytes(100),
+    }
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    scanned = Scanned(tmp_path, "--gpu=90")
+    assert (scanned.status, scanned.verdicts("sm_90")) == (0, {"libgood.so": "native"})
+    causes = {
+        **dict.fromkeys(["cut.so", "cut.fatbin", "cut.cubin", "cut.a", "cut.whl"], "truncated"),
+        **dict.fromkeys(["fifo.so", "fifo.whl"], "not a regular file"),
+        "loop.so": "symbolic links",
+        "dangling.so": "No such file",
+        "empty.so": "is empty",
+        "page.cubin": "is not a library",
+    }
+    assert scanned.said == [("warning", "invalid-image", name) for name in sorted(causes)]
+    for (_, _, name), finding in zip(scanned.said, scanned.findings):
+        assert causes[name] in finding["summary"]
+    assert Scanned(tmp_path, "--gpu=90", "--require=native").status == 1
+
+
+def test_a_file_or_directory_without_permission_is_named(tmp_path, good):
+    place(good, tmp_path / "libgood.so")
+    place(good, tmp_path / "secret.so").chmod(0)
+    (tmp_path / "closed").mkdir(0)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    result = run(*as_a_user, sys.executable, "-m", "gpushim", "scan", tmp_path, "--gpu=90", "--json").json()
+    assert len(result["files"]) == 1
+    summaries = [finding["summary"] for finding in result["findings"]]
+    assert summaries == [f"{name} cannot be read: Permission denied" for name in ("closed", "secret.so")]
+
+
+def test_the_status_when_named_files_are_at_fault(tmp_path, good):
+    (tmp_path / "notes.txt").write_text("notes")
+    (tmp_path / "cut.so").write_bytes(good.read_bytes()[:5000])
+    statuses = {("notes.txt",): 2, (good, "notes.txt"): 0, (good, "cut.so"): 1, (good, "typo.so"): 2}
+    for names, status in statuses.items():
+        result = cli("scan", *names, "--gpu=90", cwd=tmp_path)
+        assert (result.status, names[-1] in result.stdout + result.stderr) == (status, True)
+
+
+def test_a_file_is_listed_once_and_by_its_own_name(tmp_path, good):
+    place(good, tmp_path / "lib/libk.so.1.2")
+    (tmp_path / "lib/libk.so").symlink_to("libk.so.1.2")
+    (tmp_path / "lib64").symlink_to("lib")
+    (tmp_path / "cached.so").symlink_to(good)
+    (tmp_path / "store").symlink_to(good.parent)
+    paths = [file["path"] for file in Scanned(tmp_path, tmp_path / "lib", "--gpu=90").json["files"]]
+    assert len(paths) == 2
+    assert f"{tmp_path}/lib/libk.so.1.2" in paths
+
+
+def test_a_strange_name_stays_text(tmp_path):
+    place(image("sm_80.cubin"), tmp_path / os.fsdecode(b"caf\xe9\x1b[2J\n.cubin"))
+    result = cli("scan", tmp_path, "--gpu=90")
+    assert result.stdout.count(r"caf\xe9\x1b[2J\x0a.cubin") == 3
+    assert Scanned(tmp_path, "--gpu=90").status == 1
+
+
+def test_ptx_as_editors_save_it(tmp_path):
+    text = image("compute_80.ptx").read_text()
+    (tmp_path / "windows.PTX").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "comment.ptx").write_text(f"/* .target sm_120 */\n\n{text}")
+    assert Scanned(tmp_path, "--gpu=90").verdicts("sm_90") == {"windows.PTX": "jit", "comment.ptx": "jit"}
+
+
+def test_lto_ir_that_ships_in_a_directory_is_no_error(tmp_path):
+    place(image("lto_90.fatbin"), tmp_path / "device_api.fatbin")
+    assert Scanned(tmp_path, "--gpu=90").said == [("note", "no-kernel-image", "device_api.fatbin")]
+
+
+def test_a_payload_beyond_the_limit_is_not_unpacked(tmp_path):
+    data = image("sm_90.fatbin").read_bytes() + fatbin(("cubin", 80, 1 << 40))
+    scanned = Scanned(library_holding(tmp_path / "libk.so", data), "--gpu=90")
+    assert scanned.of("libk.so") == ["unknown"]
+    assert "48 MiB, which is the limit" in scanned.findings[0]["details"]["why"]
+
+
+def test_a_flood_of_findings_is_counted(tmp_path):
+    for index in range(1005):
+        (tmp_path / f"{index}.fatbin").write_bytes(fatbin(("cubin", 80, 1 << 20)))
+    scanned = Scanned(tmp_path, "--gpu=90")
+    assert (len(scanned.files), len(scanned.findings)) == (1005, 1001)
+    assert scanned.findings[-1]["summary"].startswith("5 more")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_truncation_is_named_and_no_corruption_stops_the_scan(tmp_path, seed):
+    objects = [cuda_object("sm_80+compute_80"), cuda_object("sm_75", *COMPRESSED, kernel="softmax")]
+    subprocess.run(["ar", "rc", tmp_path / "k.a", *objects], check=True)
+    packed = wheel(tmp_path / "k.whl", {"k.o": objects[0].read_bytes()})
+    shared = library_holding(tmp_path / "k.so", image("sm_80+compute_80.fatbin").read_bytes())
+    originals = [*objects, packed, shared, tmp_path / "k.a", image("sm_90a.fatbin"), image("sm_90a.cubin")]
+    chance = random.Random(seed)
+    folder = tmp_path / "mutants"
+    folder.mkdir()
+    cut = set()
+    for index in range(600):
+        original = chance.choice(originals)
+        data = bytearray(original.read_bytes())
+        name = f"{index}{original.suffix}"
+        # An archive that ends between members is whole.
+        if index % 3 == 0 and original.suffix != ".a":
+            del data[chance.randrange(8, len(data)) :]
+            cut.add(name)
+        else:
+            for _ in range(chance.randint(1, 16)):
+                value = chance.choice([0, 1, 64, 0x7FFFFFFF, 0xFFFFFFFF, chance.getrandbits(32)])
+                struct.pack_into("<I", data, chance.randrange(len(data) - 4), value)
+        (folder / name).write_bytes(data)
+    scanned = Scanned(folder, "--gpu=75,90", "--driver=12.4")
+    assert cut <= {name for _, code, name in scanned.loud if code == "invalid-image"}
+    assert len(scanned.files) > 200
