@@ -2,10 +2,11 @@
 
 import os
 import sys
+import tempfile
 
 import pytest
 
-from support.process import SELFTEST, STAND_IN, cli, read_logs, run
+from support.process import SELFTEST, STAND_IN, cli, python, read_logs, run
 from support.tools import program
 
 START = [SELFTEST / "faulty_program", "start", STAND_IN]
@@ -80,3 +81,18 @@ def test_many_processes_share_a_directory_that_none_of_them_has_made(tmp_path):
     result = run("sh", "-c", burst, "-", *START, preload=True, GPUSHIM_LOG=tmp_path / "a/b")
     assert result.stderr == ""
     assert sorted(record["rank"] for record in read_logs(tmp_path / "a/b")) == sorted([*range(64)] * 2)
+
+
+def test_users_share_a_sticky_directory_and_a_private_log_is_counted():
+    """Root takes two other users' parts. Anyone else is one user, who hides a log from themselves."""
+    as_user = "import os, sys; os.geteuid() or os.seteuid(int(sys.argv[1]))"
+    job = f"import ctypes, gpushim; driver = ctypes.CDLL({str(STAND_IN)!r}); {as_user}; os.umask(int(sys.argv[2]))"
+    imports = "import gpushim._cli, gpushim.commands.report, locale, shutil"
+    with tempfile.TemporaryDirectory() as logs:
+        os.chmod(logs, 0o1777)
+        for user, umask in [(61001, 0o022), (61002, 0o022), (61002, 0o444)]:
+            assert python(f"{job}; driver.cuInit(0)", user, umask, GPUSHIM_LOG=logs).stderr == ""
+        merged = python(
+            f"{imports}; {as_user}; gpushim._cli.main(sys.argv[2:])", 61001, "report", "--json", logs
+        ).json()
+    assert (merged["processes"], merged["skipped"]["unreadable"]) == (2, 1)
