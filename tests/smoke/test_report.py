@@ -1,5 +1,6 @@
 """`gpushim report` on logs that the core wrote, and on those of made-up clusters."""
 
+import json
 import os
 import shutil
 from datetime import datetime, timedelta, timezone
@@ -218,7 +219,11 @@ def test_torn_lines_and_foreign_files_are_skipped_and_counted(tmp_path):
 
 
 def test_a_later_releases_records_are_read(tmp_path):
-    later = {**fault("new-code", "error", size=1 << 70, file="/a.so"), "schema": 2, "novelty": True}
+    later = {
+        **fault("new-code", "error", size=1 << 70, deep=json.loads("[" * 600 + "]" * 600)),
+        "schema": 2,
+        "novelty": True,
+    }
     write_process(tmp_path, "n1", 1, 0, [later, {"event": "new-event"}])
     merged = report(tmp_path, "--ignore", "jit-only")
     assert ([each["code"] for each in merged["findings"]], merged["skipped"]["lines"]) == (["new-code"], 0)

@@ -104,6 +104,7 @@ def test_three_faults_are_named_before_compiling_and_the_printed_command_compile
     standard, refused, slow = report["findings"]
     assert "-std=c++17" in standard["help"]
     assert refused["details"]["archs"] == ["sm_35"]
+    assert "an older toolkit" in refused["details"]["why"]
     assert "sm_90" in slow["summary"]
     assert report["settings"]["environment"] == {
         "TORCH_CUDA_ARCH_LIST": "5.0;5.2;6.0;6.1;7.0;7.5;8.0;8.6+PTX;9.0",
@@ -295,6 +296,13 @@ def test_another_major_release_than_pytorchs_is_an_error_that_names_a_match(nvcc
     assert review(nvcc13, **report["settings"]["environment"])["codes"] == [("toolkit-mismatch", "warning")]
     install_pytorch(site, "12.0")
     assert review(nvcc12)["codes"] == []
+
+
+def test_a_wrapper_around_nvcc_is_not_taken_for_a_toolkit(nvcc12, nvcc13, site, tmp_path):
+    install_pytorch(site, "12.0")
+    wrapper = script(tmp_path / "wrappers/nvcc", f'exec {nvcc12} "$@"')
+    settings = review(nvcc13, CUDACXX=wrapper)["settings"]["environment"]
+    assert (settings["PYTORCH_NVCC"], "CUDA_HOME" in settings) == (str(wrapper), False)
 
 
 def test_a_pytorch_without_cuda_is_not_compared(nvcc13, site):

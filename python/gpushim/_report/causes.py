@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from .. import _offline
 from .._records import Finding
 from .logs import SEVERITIES, Record
 
@@ -59,13 +58,12 @@ def _order(record: Record) -> tuple[str, str, int]:
     return record["time"], record["host"], record["pid"]
 
 
-def _is_plain(value: object) -> bool:
-    """Whether the JSON writer takes it. A log made by hand may hold a number of any size."""
-    try:
-        _offline.to_json(value)
-    except RuntimeError:
-        return False
-    return True
+def _is_plain(value: object, depth: int = 16) -> bool:
+    """Whether the JSON writer takes it. A log that the core did not write may nest without end, or hold any number."""
+    if isinstance(value, (dict, list)):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+    return not isinstance(value, int) or value.bit_length() < 64
 
 
 class Causes:

@@ -139,6 +139,7 @@ class ArchRules:
 
     def _refusal(self, request: Request, refused: list[str], listed: str) -> Finding:
         names = ordered({f"sm_{arch_of(image)}" for image in refused})
+        dropped = number_of(arch_of(names[0])) < self.plain[0]
         return new_finding(
             "unsupported-arch",
             "error",
@@ -147,6 +148,7 @@ class ArchRules:
             file=self.build.toolkit.path,
             has=", ".join(f"sm_{arch}" for arch in self.plain),
             found=listed,
+            why=f"if you need {names[0]}, it takes {'an older' if dropped else 'another'} toolkit",
             archs=names,
         )
 

@@ -29,8 +29,10 @@ def spell(build: Build, images: set[str], standard: int | None, host: Compiler |
         cmake += [f"-DCMAKE_{language}_STANDARD={standard:02}" for language in ("CXX", "CUDA")]
         command.append(f"-std=c++{standard:02}")
     if pin_nvcc:
-        environment.update(CUDA_HOME=nvcc.home_of(path), CUDACXX=path)
-        if variable("PYTORCH_NVCC"):
+        home = nvcc.home_of(path)
+        in_home = path == os.path.join(home, "bin", "nvcc")  # not so for a wrapper, or ccache's link
+        environment.update({"CUDA_HOME": home} if in_home else {}, CUDACXX=path)
+        if not in_home or variable("PYTORCH_NVCC"):
             environment["PYTORCH_NVCC"] = path
         cmake.append(f"-DCMAKE_CUDA_COMPILER={path}")
     if host:
