@@ -1,6 +1,7 @@
 #include "driver/attach.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
 
@@ -68,6 +69,7 @@ void attach(const loader::Load& load, const loader::Object& driver) {
   fresh.path = driver.path();
   fresh.opened_by_path = loader::requested_name(driver.map).find('/') != std::string_view::npos && !driver.at_start_up;
   fresh.loaded_first = !load.in_progress && !started_together;
+  if (!fresh.loaded_first) fresh.loaded_in = getpid();
   note_attached(driver.elf, std::move(fresh));
   set_driver_range(driver.elf.start(), driver.elf.end());
   attached = driver.map;

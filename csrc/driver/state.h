@@ -32,6 +32,7 @@ struct Status {
   bool missed_start = false;    // the host initialised it through a pointer that is not hooked
   std::optional<bool> has_log;  // unknown until it is initialised
   int hooked = 0;
+  pid_t loaded_in = 0;  // 0 if unknown
   pid_t initialised_in = 0;
   std::optional<image::Version> version;
   std::vector<Device> devices;

@@ -40,9 +40,9 @@ Binding Heaps::call_target(const Object& object, std::string_view name) {
 const Object* Heaps::heap_behind(const Object* provider, std::string_view name) {
   if (provider == nullptr || !is_operator(name)) return provider;
   const bool releases = name.starts_with("_Zd");
-  if (is_cxx_runtime(*provider)) {
-    // Its other operators call the plain pair, which may be replaced.
-    const std::string_view plain = releases ? "_ZdlPv" : "_Znwm";
+  const std::string_view plain = releases ? "_ZdlPv" : "_Znwm";
+  // A runtime's other operators call the plain pair, which may be replaced. So does cuFile's lone sized delete.
+  if (is_cxx_runtime(*provider) || !provider->elf.defines(plain)) {
     const Object* replaced = name == plain ? provider : call_target(*provider, plain).provider;
     if (replaced != provider && replaced != nullptr) return heap_behind(replaced, plain);
     return call_target(*provider, releases ? "free" : "malloc").provider;

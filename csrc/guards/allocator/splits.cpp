@@ -58,6 +58,8 @@ class Search {
       if (slot.name >= compared_functions) continue;
       const std::string_view name = allocation_family[slot.name];
       const Object* provider = load_.process.binding(object, slot, name).provider;
+      // A constructor may have stored something else in a pointer that started out as malloc.
+      if (provider == nullptr || !provider->elf.defines(name)) continue;
       // An allocator's calls to itself matter only if it is the very library that was asked for.
       if (provider == &object && &object != load_.objects[0]) continue;
       if (is_operator(name)) {

@@ -1,0 +1,176 @@
+import signal
+
+import pytest
+
+from support.gpu import answer_program
+from support.process import SELFTEST, run
+from support.stand_in import fake_machine, with_driver
+
+# A wait of an hour would end the test by its time-out, so no test needs a stopwatch.
+FOREVER = {"GPUSHIM_RETRY": "1h", "timeout": 60}
+STICKY = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911]
+
+
+def test_the_real_static_runtime_gets_past_two_failures():
+    def outcome(**options):
+        return run(answer_program(), LD_LIBRARY_PATH=SELFTEST, **options)
+
+    # Past cuInit the runtime needs a real driver, so the same later error shows that it got there.
+    past_init = outcome().stdout
+    assert outcome(STAND_IN_FAIL="cuInit=999x2").stdout == "error 999\n" != past_init
+    watched = outcome(STAND_IN_FAIL="cuInit=999x2", preload=True)
+    assert (watched.stdout, watched.codes) == (past_init, ["retry-waiting", "retry-recovered"])
+    permanent = outcome(STAND_IN_FAIL="cuInit=803", preload=True, **FOREVER)
+    assert (permanent.stdout, permanent.codes) == ("error 803\n", ["driver-mismatch"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cuDevicePrimaryCtxRetain(out(), 1)",
+        "cuCtxCreate(out(), 0, 1)",
+        "cuCtxCreate_v2(out(), 0, 1)",
+        "cuCtxCreate_v3(out(), None, 0, 0, 1)",
+        "cuCtxCreate_v4(out(), None, 0, 1)",
+        "cuGreenCtxCreate(out(), None, 1, 0)",
+        "cuGLCtxCreate(out(), 0, 1)",
+        "cuGLCtxCreate_v2(out(), 0, 1)",
+        "cuVDPAUCtxCreate(out(), 0, 1, 0, None)",
+        "cuVDPAUCtxCreate_v2(out(), 0, 1, 0, None)",
+        "cuStreamCreate(out(), 0)",
+        "cuStreamCreateWithPriority(out(), 0, 0)",
+        "cuGreenCtxStreamCreate(out(), None, 0, 0)",
+    ],
+)
+def test_every_form_is_retried_and_names_its_gpu(call):
+    code = f"start(1); os.environ['STAND_IN_FAIL'] = 'cuCtxCreate=2x1,cuStreamCreate=2x1'; show(cu.{call})"
+    result = with_driver(code, STAND_IN_GPUS="90,80")
+    assert (result.json(), result.codes) == ([0], ["retry-recovered"])  # the first retry does not wait
+    details = result.findings[0]["details"]
+    assert (details["call"], details["device"], details["gpu_uuid"][:8]) == (call.partition("(")[0], 1, "GPU-a1a1")
+
+
+@pytest.mark.parametrize("error", [3, 46, 304, 802, 805, 806, 807, 808, 809, 999])
+def test_codes_that_may_pass(error):
+    result = with_driver("show(start())", fail=f"cuInit={error}x3")
+    assert (result.json(), result.codes) == ([0], ["retry-waiting", "retry-recovered"])
+    assert result.findings[1]["details"]["attempts"] == 4
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(f"cuInit={error}" for error in [2, 34, 36, 100, 101, 803, 804]),
+        *(f"cuStreamCreate={error}" for error in [3, *STICKY]),
+    ],
+)
+def test_codes_that_are_never_retried(rule):
+    result = with_driver("show(start())", fail=f"{rule}x1")
+    assert result.json() == [int(rule.partition("=")[2])]
+    assert not [code for code in result.codes if code.startswith("retry")]
+
+
+def test_a_load_is_never_retried():
+    assert with_driver("start(); show(cu.cuModuleLoadData(out(), b''))", fail="cuModuleLoad=999x1").json() == [999]
+
+
+@pytest.mark.parametrize(
+    ("machine", "visible", "retried"),
+    [
+        ({}, None, True),
+        ({}, " 0", True),
+        ({}, "0,7", True),
+        ({}, "GPU-abc0", True),
+        ({}, "MIG-1234", True),
+        ({}, "", False),
+        ({}, "7", False),
+        ({"gpus": 0}, None, False),
+        ({"withheld": True}, None, False),
+    ],
+)
+def test_no_device_is_retried_only_where_a_gpu_could_be_visible(machine, visible, retried, tmp_path):
+    variables = fake_machine(tmp_path, **machine)
+    result = with_driver("show(start())", fail="cuInit=100x1", CUDA_VISIBLE_DEVICES=visible, **variables)
+    assert (result.json(), result.codes) == (([0], ["retry-recovered"]) if retried else ([100], ["no-visible-device"]))
+
+
+def test_one_limit_covers_an_episode_until_the_failing_call_succeeds():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        def create(device): return cu.cuDevicePrimaryCtxRetain(out(), device)
+        def plan(rule): os.environ["STAND_IN_FAIL"] = rule
+        cu.cuInit(0)
+        threads = set(ThreadPoolExecutor(8).map(create, [1] * 32))
+        gpushim.configure(retry="1h")
+        others = cu.cuInit(0), create(0)
+        spent = create(1)
+        plan("")
+        create(1)
+        plan("cuCtxCreate=999x2")
+        show(*threads, *others, spent, create(1))
+    """
+    result = with_driver(code, fail="cuCtxCreate@1=46", STAND_IN_GPUS="90,90", GPUSHIM_RETRY="200ms", timeout=60)
+    assert result.json() == [46, 0, 0, 46, 0]
+    assert result.only("retry-exhausted")["severity"] == "error"
+
+
+def test_a_limit_of_zero_never_retries():
+    result = with_driver("show(start())", fail="cuInit=999x1", GPUSHIM_RETRY=0)
+    assert (result.json(), result.stderr) == ([999], "")
+
+
+def signalled_once_waiting(number):
+    return f"""
+        import signal, threading
+        got = []
+        signal.signal({number}, lambda *_: got.append(1))
+        def send():
+            while not gpushim.findings(): time.sleep(0.001)
+            signal.pthread_kill(threading.main_thread().ident, {number})
+        threading.Thread(target=send).start()
+        show(start(), got)
+    """
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_ends_the_wait_and_reaches_the_host(number):
+    result = with_driver(signalled_once_waiting(int(number)), fail="cuInit=999", **FOREVER)
+    assert result.json() == [999, [1]]
+    assert "signal" in result.only("retry-exhausted")["summary"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGCHLD, signal.SIGPROF])
+def test_other_signals_do_not_end_it_and_are_not_lost(number):
+    assert with_driver(signalled_once_waiting(int(number)), fail="cuInit=999x7", **FOREVER).json() == [0, [1]]
+
+
+def test_a_child_forked_after_initialisation_starts_clean_and_does_not_wait():
+    code = """
+        start()
+        if os.fork() == 0:
+            show(len(gpushim.findings()), cu.cuInit(0), [finding.code for finding in gpushim.findings()])
+            os._exit(0)
+        os.wait()
+    """
+    assert with_driver(code, fail="cuInit=999x1", **FOREVER).json() == [0, 3, ["fork-after-init"]]
+
+
+def test_a_child_forked_before_initialisation_is_retried():
+    assert with_driver("os.wait() if os.fork() else show(start())", fail="cuInit=999x2").json() == [0]
+
+
+@pytest.mark.parametrize(
+    ("error", "uvm", "why", "command"),
+    [
+        (999, False, "/dev/nvidia-uvm is missing", "nvidia-modprobe"),
+        (999, True, "likely in a bad state", "modprobe nvidia_uvm"),
+        (802, True, "fabric manager is likely not running", "systemctl start nvidia-fabricmanager"),
+    ],
+)
+def test_giving_up_names_the_likely_cause(error, uvm, why, command, tmp_path):
+    variables = fake_machine(tmp_path, uvm=uvm)
+    result = with_driver("show(start())", fail=f"cuInit={error}", GPUSHIM_RETRY="100ms", **variables)
+    finding = result.only("retry-exhausted")
+    assert result.json() == [error]
+    assert why in finding["details"]["why"]
+    assert command in finding["help"]
