@@ -21,11 +21,13 @@ from ._records import Finding
 
 MAX_OUTPUT = 1 << 20
 MAX_TIMEOUT = 86400
+GRACE_SECONDS = 10
 # The path is set before any import, so that the child sees the modules that its parent does, and no others.
 CALL = """
 import sys
-module, arguments, answers, *sys.path[:] = sys.argv[1:]
-import importlib, json
+module, arguments, answers, lifetime, *sys.path[:] = sys.argv[1:]
+import importlib, json, signal
+signal.alarm(int(lifetime))
 for answer in importlib.import_module(module).main(**json.loads(arguments)):
     with open(answers, "a") as file:
         file.write(json.dumps(answer) + "\\n")
@@ -80,7 +82,7 @@ def run_child(
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             _wait(child, 1)
-        return Outcome(status, _head(out), _head(err), _logged_findings(Path(folder)))
+        return Outcome(status, _tail(out), _tail(err), _logged_findings(Path(folder)))
 
 
 def run_module(
@@ -91,7 +93,9 @@ def run_module(
         answers = Path(folder, "answers.jsonl")
         # The last is for a gpushim that an editable install's finder supplies.
         search = [*map(str, sys.path), str(Path(__file__).parents[1])]
-        command = [sys.executable, "-c", CALL, f"{__package__}.{module}", json.dumps(arguments), str(answers), *search]
+        command = [sys.executable, "-c", CALL, f"{__package__}.{module}", json.dumps(arguments), str(answers)]
+        # With this a hung child ends even if its parent is killed first.
+        command += [str(int(timeout) + GRACE_SECONDS), *search]
         outcome = run_child(command, timeout=timeout, variables=variables)
         return outcome, {name: value for answer in _records(Path(folder)) for name, value in answer.items()}
 
@@ -102,9 +106,11 @@ def _wait(child: subprocess.Popen[bytes], timeout: float) -> int | None:
     return None
 
 
-def _head(path: Path) -> str:
-    with path.open(encoding="utf-8", errors="surrogateescape") as file:
-        return file.read(MAX_OUTPUT)
+def _tail(path: Path) -> str:
+    """The last words are the ones that explain an end."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - MAX_OUTPUT, 0))
+        return file.read(MAX_OUTPUT).decode(errors="surrogateescape")
 
 
 def _records(folder: Path) -> list[dict[str, Any]]:

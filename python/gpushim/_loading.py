@@ -26,6 +26,7 @@ CHILD_OPTIONS = {"GPUSHIM": "on", "GPUSHIM_PRINT": "error", "GPUSHIM_FORMAT": "j
 OWN_RECORD = re.compile(r'\{"schema": ?\d+,.*\}\n')
 CRASH_NOTE = re.compile(r'"event": ?"crash"')
 QUOTED_LINES = 3
+QUOTED_WIDTH = 300
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def _death(child: Outcome, target: str, at_exit: bool, timeout: float) -> list[F
     name = os.path.basename(target)
     ending = f"was still running after {timeout:g} s" if child.status is None else child.ending
     event = f"{ending} {'at its exit, after' if at_exit else 'while'} loading {name}"
-    words = "; ".join(OWN_RECORD.sub("", child.stderr).strip().splitlines()[-QUOTED_LINES:])
+    lines = OWN_RECORD.sub("", child.stderr).strip().splitlines()
+    words = "; ".join(line[:QUOTED_WIDTH] for line in lines[-QUOTED_LINES:])
     splits = [each for each in child.findings if each.code == "allocator-mismatch" and each.severity == "warning"]
     if splits and child.status != 0 and CRASH_NOTE.search(child.stderr):
         evidence = f"the child {event}" + (f": {words}" if words else "")

@@ -42,6 +42,7 @@ def test_a_healthy_library_is_one_line(tmp_path):
     [
         ("*(volatile int*)0 = 1;", "constructor", "died of signal 11"),
         ('fputs("no licence\\n", stderr); abort();', "constructor", "no licence"),
+        ('fprintf(stderr, "%3000000s\\nlast words\\n", ""); abort();', "constructor", "last words"),
         ("_exit(0);", "constructor", "exited with status 0 while loading"),
         ("exit(3);", "constructor", "exited with status 3"),
         ("abort();", "destructor", "at its exit"),

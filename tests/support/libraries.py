@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from .tools import build, tool_file
+import pytest
+
+from .tools import TOOLS, build, tool_file
 
 EXTENSION = sysconfig.get_config_var("EXT_SUFFIX")
 
@@ -51,6 +55,16 @@ def record(site, name, version, folder):
 
 def on_python_path(site):
     return os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+
+
+def from_pypi(*requirements):
+    """A site directory with these packages, downloaded once. They may be gigabytes."""
+    site = TOOLS / "pypi" / "+".join(requirements) / "site-packages"
+    if not site.exists():
+        command = [sys.executable, "-m", "pip", "install", "-q", "--target", site, *requirements]
+        if subprocess.run(command).returncode != 0:
+            pytest.skip(f"{' and '.join(requirements)} cannot be installed")
+    return site
 
 
 def real_nvjitlink(release):
