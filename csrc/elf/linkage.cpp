@@ -1,5 +1,7 @@
 #include "elf/linkage.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace gpushim::elf {
@@ -11,9 +13,26 @@ Linkage::Table Linkage::table(uint32_t type) const {
   return {};
 }
 
+std::vector<uint64_t> Linkage::numbers(int64_t tag) const {
+  std::vector<uint64_t> found;
+  const Bytes rows = table(SHT_DYNAMIC).rows;
+  for (size_t at = 0; const auto entry = read_at<Elf64_Dyn>(rows, at); at += sizeof(Elf64_Dyn)) {
+    if (entry->d_tag == DT_NULL) break;
+    if (entry->d_tag == tag) found.push_back(entry->d_un.d_val);
+  }
+  return found;
+}
+
+std::vector<std::string_view> Linkage::strings(int64_t tag) const {
+  std::vector<std::string_view> found;
+  const Bytes names = table(SHT_DYNAMIC).names;
+  for (const uint64_t offset : numbers(tag)) found.push_back(string_at(names, offset));
+  return found;
+}
+
 std::vector<std::string_view> Linkage::run_path() const {
   for (const int64_t tag : {DT_RUNPATH, DT_RPATH}) {
-    if (const auto paths = file_.dynamic_strings(tag); !paths.empty()) return split(paths.back(), ":");
+    if (const auto paths = strings(tag); !paths.empty()) return split(paths.back(), ":");
   }
   return {};
 }
@@ -51,11 +70,7 @@ uint64_t Linkage::tls_bytes() const {
 }
 
 bool Linkage::wants_static_tls() const {
-  const Bytes rows = table(SHT_DYNAMIC).rows;
-  for (size_t at = 0; const auto entry = read_at<Elf64_Dyn>(rows, at); at += sizeof(Elf64_Dyn)) {
-    if (entry->d_tag == DT_FLAGS) return (entry->d_un.d_val & DF_STATIC_TLS) != 0;
-  }
-  return false;
+  return std::ranges::any_of(numbers(DT_FLAGS), [](uint64_t flags) { return (flags & DF_STATIC_TLS) != 0; });
 }
 
 Bytes Linkage::build_id() const {

@@ -13,7 +13,7 @@ class Linkage {
   explicit Linkage(Bytes bytes) : file_(bytes) {}
 
   [[nodiscard]] const File& file() const { return file_; }
-  [[nodiscard]] std::vector<std::string_view> needed() const { return file_.dynamic_strings(DT_NEEDED); }
+  [[nodiscard]] std::vector<std::string_view> needed() const { return strings(DT_NEEDED); }
   // The entries of DT_RUNPATH, or else of DT_RPATH, with $ORIGIN as written.
   [[nodiscard]] std::vector<std::string_view> run_path() const;
   // Weak references are left out, as a library loads without them.
@@ -34,6 +34,8 @@ class Linkage {
   };
 
   [[nodiscard]] Table table(uint32_t type) const;
+  [[nodiscard]] std::vector<uint64_t> numbers(int64_t tag) const;
+  [[nodiscard]] std::vector<std::string_view> strings(int64_t tag) const;
   [[nodiscard]] std::vector<std::string_view> symbols(bool defined) const;
 
   File file_;
