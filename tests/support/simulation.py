@@ -24,12 +24,19 @@ def _broken_jobs(rng):
             yield Visit(host, str(job), 8, broken)
 
 
+def _gpus(rng):
+    """The places are GPUs, and a host's four fail together."""
+    for host, job, _, faulty in _visits(rng, lambda *_: 0.05, jobs=100, width=lambda: rng.choice([1, 4])):
+        yield from (Visit((host, gpu), job, 1, faulty) for gpu in range(4))
+
+
 FAIR_CLUSTERS = {
     "rare faults": lambda rng: _visits(rng, lambda *_: 0.02),
     "frequent faults": lambda rng: _visits(rng, lambda *_: 0.3),
     "one host a job": lambda rng: _visits(rng, lambda *_: 0.1, jobs=600, width=lambda: 1),
     "unequal hosts": lambda rng: _visits(rng, _each_rank(0.02), ranks=lambda host: {1: 8, 2: 64}.get(host, 1)),
     "broken jobs": _broken_jobs,
+    "GPUs that fail together": _gpus,
     "an outage": lambda rng: _visits(
         rng, lambda job, *_: 0.8 if 50 <= job < 60 else 0.01, width=lambda: rng.choice([1, 2, 16])
     ),
