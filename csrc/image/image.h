@@ -18,7 +18,7 @@ struct Version {
   // From the driver API's form: 12040 is 12.4.
   static Version from_api(int number) { return {number / 1000, number % 1000 / 10}; }
   [[nodiscard]] std::string text() const { return std::to_string(major) + '.' + std::to_string(minor); }
-  auto operator<=>(const Version&) const = default;
+  auto operator<=>(const Version&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `< 0`
 };
 
 enum class Kind : uint8_t { cubin, ptx, lto };

@@ -22,6 +22,15 @@ bool is_host_elf(Bytes bytes) {
          read_at<Elf64_Half>(bytes, offsetof(Elf64_Ehdr, e_machine)) != EM_CUDA;
 }
 
+std::optional<std::string_view> harmless_kind(Bytes bytes) {
+  if (bytes.starts_with(thin_archive_magic)) return "a thin archive, whose objects are files of their own";
+  if (elf::has_magic(bytes))
+    return is_other_elf(bytes) ? std::optional("a 32-bit or big-endian ELF file") : std::nullopt;
+  const auto has = [&](std::string_view word) { return bytes.size() < 1024 && bytes.find(word) != Bytes::npos; };
+  if (has("INPUT(") || has("INPUT (") || has("GROUP(") || has("GROUP (")) return "a linker script";
+  return std::nullopt;
+}
+
 // The sections in which a program could keep fatbins for itself.
 bool holds_data(const elf::File::Section& section) {
   const Elf64_Shdr& header = section.header;
@@ -42,10 +51,9 @@ Contents::Contents(Bytes bytes, bool may_be_ptx)
   } else if (bytes.starts_with(image::fatbin_signature)) {
     kind = FileKind::image;
     library.read_fatbins(bytes);
-  } else if (bytes.starts_with(thin_archive_magic)) {
-    what_else = "a thin archive, whose objects are files of their own";
-  } else if (elf::has_magic(bytes) && is_other_elf(bytes)) {
-    what_else = "a 32-bit or big-endian ELF file";
+  } else if (const auto harmless = harmless_kind(bytes)) {
+    kind = FileKind::harmless;
+    what_else = *harmless;
   } else if (const auto bare = elf::has_magic(bytes) || may_be_ptx ? image::parse(bytes) : image::Image();
              bare.format != image::Format::unknown) {
     kind = FileKind::image;

@@ -6,7 +6,13 @@
 
 namespace gpushim::scan {
 
-enum class FileKind : uint8_t { foreign, binary /* library, program or object */, archive, image };
+enum class FileKind : uint8_t {
+  foreign,
+  harmless,  // foreign too, but sound, and often named as a library is
+  binary,    // a library, program or object
+  archive,
+  image,
+};
 
 class Contents {
  public:
@@ -16,7 +22,7 @@ class Contents {
   Contents& operator=(const Contents&) = delete;
 
   FileKind kind = FileKind::foreign;
-  std::string what_else;  // of a foreign file
+  std::string what_else;  // of a foreign or harmless file
   Unpacker unpacker;
   image::Library library;
   std::vector<std::string_view> run_path;

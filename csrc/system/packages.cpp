@@ -61,7 +61,8 @@ std::optional<std::string> Owners::within(const std::string& directory, std::str
   if (is_new) root.unread = lists_in(directory);
   const std::hash<std::string_view> hash;
   const auto top = relative.substr(0, relative.find_first_of("/."));
-  std::ranges::stable_partition(root.unread, [&](const std::string& list) { return !list.starts_with(top); });
+  std::stable_partition(root.unread.begin(), root.unread.end(),
+                        [&](const std::string& list) { return !list.starts_with(top); });
   while (!root.by_hash.contains(hash(relative)) && !root.unread.empty()) {
     const std::string& list = root.unread.back();
     const MappedFile file(cat(directory, '/', list));

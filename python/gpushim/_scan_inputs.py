@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from ._output import UsageError
 NEVER_CODE = tuple(
     ".py .pyc .pyi .pxd .pyx .h .hpp .cuh .inl .c .cc .cpp .cu .txt .md .rst .json .yaml .html .js .css .png".split()  # noqa: SIM905
 )
+CODE_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx|whl)$", re.I)
 
 
 class Input(NamedTuple):
@@ -27,6 +29,14 @@ class Input(NamedTuple):
     @property
     def named(self) -> bool:
         return self.shown == self.root
+
+    @property
+    def in_wheel(self) -> bool:
+        return self.path != self.shown
+
+    @property
+    def promises_code(self) -> bool:
+        return CODE_NAME.search(self.shown) is not None
 
 
 def environment_directories() -> list[str]:

@@ -37,7 +37,7 @@ def members(wheel: Input) -> Iterator[Input]:
             _check_sizes(archive.infolist())
             package = _package_of(archive)
             for member in archive.infolist():
-                if member.file_size and not member.filename.endswith(NEVER_CODE):
+                if not member.filename.endswith(NEVER_CODE):
                     inside = Input("", f"{wheel.shown}/{member.filename}", wheel.shown, package)
                     yield from _unpacked(archive, member, inside)
     except DAMAGE as error:
@@ -68,7 +68,7 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo, inside: Input) 
             raise ValueError("it is compressed by another method than deflate")
         with archive.open(member) as source:
             head = source.read(8)
-            if not head.startswith(MAGIC) and not member.filename.lower().endswith(".ptx"):
+            if not head.startswith(MAGIC) and not inside.promises_code:
                 return
             with tempfile.NamedTemporaryFile(prefix="gpushim-scan-") as copy:
                 copy.write(head)

@@ -18,6 +18,7 @@ from ._targets import NAMES, parse_driver, parse_gpus
 REQUIREMENTS = ("native", "runnable")
 RUNS = ("native", "jit")
 SEVERITIES = ("error", "warning", "note")
+NOT_READ = {"foreign": "is", "harmless": "is", "unreadable": "cannot be read:"}
 # For each code and severity. A package may hold ten thousand cubins.
 MAX_LISTED = 1000
 
@@ -134,50 +135,42 @@ class Scanner:
             self.findings.append(finding)
 
     def _package_of(self, file: Input) -> str | None:
-        return self.owners.of(file.path) if file.path == file.shown else file.package
+        return file.package if file.in_wheel else self.owners.of(file.path)
 
     def _read(self, file: Input) -> None:
         if file.failure:
-            return self._name_failure(file, "unreadable", file.failure)
+            self._name_failure(file, "unreadable", file.failure)
+            return
         contents = _scan.File(file.path, file.named or file.shown.lower().endswith(".ptx"))
         summary = contents.summary()
         if summary["cause"]:
             self._name_failure(file, summary["kind"], summary["cause"])
-        if not summary.get("has_images") and not summary.get("run_path") and not summary.get("runtime"):
-            return None
+        if summary["kind"] in NOT_READ:
+            return
         for finding in check_run_path(summary["run_path"], file):
             self._add(_with_details(finding, package=self._package_of(file)))
         if summary["runtime"] and self.request.driver:
             self._check_runtime(file, summary["runtime"], self.request.driver)
         if summary["has_images"]:
             self._judge(file, contents, summary)
-        return None
 
     def _name_failure(self, file: Input, kind: str, cause: str) -> None:
-        name = os.path.basename(file.shown.rstrip("/"))
-        should_be_code = ".so." in name or name.endswith((".so", ".cubin", ".fatbin", ".ptx", ".whl"))
-        # Directories are full of other things, and a .so may be a linker script or for another kind of machine.
-        no_code_lost = kind == "foreign" and not cause.startswith("empty") and name.endswith(".so")
-        if kind == "foreign" and not file.named and (no_code_lost or not should_be_code):
+        severity = self._severity_of_failure(file, kind)
+        if severity is None:
             return
-        if kind == "unreadable" and not (file.named or should_be_code or file.failure or os.path.isfile(file.path)):
-            severity: Severity = "note"  # a socket, a FIFO or a dangling link
-        elif kind == "foreign" and not should_be_code:
-            severity = "warning"
-        else:
-            severity = "error" if file.named or self.request.require or file.path != file.shown else "warning"
-        self.unread_arguments += file.named and kind in ("foreign", "unreadable")
-        verb = {"foreign": "is", "unreadable": "cannot be read:"}.get(kind, "is damaged:")
-        self._add(
-            new_finding(
-                "invalid-image",
-                severity,
-                f"{name} {verb} {cause}",
-                "check the path and its permissions; if they are right, download, install or build it again",
-                file=file.shown,
-                package=self._package_of(file),
-            )
-        )
+        self.unread_arguments += file.named and kind in NOT_READ
+        summary = f"{os.path.basename(file.shown.rstrip('/'))} {NOT_READ.get(kind, 'is damaged:')} {cause}"
+        fix = "check the path and its permissions; if they are right, download, install or build it again"
+        self._add(new_finding("invalid-image", severity, summary, fix, file=file.shown, package=self._package_of(file)))
+
+    def _severity_of_failure(self, file: Input, kind: str) -> Severity | None:
+        if kind == "harmless" or (kind == "foreign" and not file.promises_code):
+            return "warning" if file.named else None
+        if file.named or file.in_wheel:
+            return "error"
+        if kind == "unreadable" and not (file.promises_code or file.failure or os.path.isfile(file.path)):
+            return "note"  # a socket, a FIFO or a dangling link
+        return "error" if self.request.require else "warning"
 
     def _check_runtime(self, file: Input, runtime: int, driver: str) -> None:
         if record := _scan.check_driver_age(driver, runtime, file.shown):

@@ -35,17 +35,16 @@ class File {
   File(const py::str& path, bool may_be_ptx) : mapped_(bytes_of(path)), contents_(mapped_.bytes(), may_be_ptx) {}
 
   [[nodiscard]] py::object summary() const {
-    constexpr std::array kinds = {"foreign", "binary", "archive", "image"};
+    constexpr std::array kinds = {"foreign", "harmless", "binary", "archive", "image"};
     if (mapped_.error()) return to_python(Fields{{"kind", "unreadable"}, {"cause", mapped_.error()}});
-    if (contents_.kind == scan::FileKind::foreign) {
-      return to_python(Fields{{"kind", "foreign"}, {"cause", contents_.what_else}});
-    }
+    const char* kind = kinds[static_cast<size_t>(contents_.kind)];
+    if (!contents_.what_else.empty()) return to_python(Fields{{"kind", kind}, {"cause", contents_.what_else}});
     const auto entries = contents_.library.all_entries();
     std::vector<image::Entry> kernels;
     for (const image::Group* group : contents_.library.groups()) {
       if (group->has_kernels()) kernels.insert(kernels.end(), group->image.entries.begin(), group->image.entries.end());
     }
-    return to_python(Fields{{"kind", kinds[static_cast<size_t>(contents_.kind)]},
+    return to_python(Fields{{"kind", kind},
                             {"cause", contents_.library.damage()},
                             {"has_images", !entries.empty()},
                             {"sass", architectures(entries, image::Kind::cubin)},

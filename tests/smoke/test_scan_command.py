@@ -46,6 +46,12 @@ def test_the_table_puts_problems_first_and_each_has_its_fix(site):
     ]
 
 
+def test_gpus_need_no_quotes_and_paths_may_follow_them(site):
+    scanned = Scanned("--gpu", "RTX", "4090", "sm_90,", "8.0", "ragged", "attention/libhopper.so", cwd=site)
+    assert (scanned.json["gpus"], len(scanned.files)) == (["sm_89", "sm_90", "sm_80"], 3)
+    assert "typo.so: no such file" in cli("scan", "--gpu", "90", "typo.so").stderr
+
+
 def test_the_json_of_a_file(site):
     assert Scanned(site / "attention/libhopper.so", "--gpu", "90").json["files"] == [
         {
@@ -176,7 +182,7 @@ def test_a_scanned_library_is_never_loaded(tmp_path):
 def test_the_function(site):
     code = """
         import pathlib, sys
-        from gpushim._scanner import scan
+        from gpushim import scan
         result = scan(pathlib.Path(sys.argv[1], "ragged"), gpu=[80, "H100"], driver="13.0", require="native")
         print(result.files[0].package, result.files[0].verdicts, result.findings[0].code, len(result.findings))
         for bad in [{"gpu": "Z9"}, {"gpu": []}, {"gpu": 90, "require": "fast"}]:

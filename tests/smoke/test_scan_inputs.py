@@ -83,9 +83,11 @@ def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
         "cut.whl": wheel(tmp_path / "cut.whl", {}).read_bytes()[:50],
         "empty.so": b"",
         "page.cubin": b"<html>404</html>",
+        "pointer.so": b"version https://git-lfs.github.com/spec/v1",
         # These are as they should be.
         "script.so": b"INPUT(libgood.so)",
         "x86.so": b"\x7fELF\x01\x01" + bytes(60),
+        "libgood.so.1.hmac": b"0123",
         "weights.bin": bytes(100),
     }
     for name, data in contents.items():
@@ -98,7 +100,7 @@ def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
         "loop.so": "symbolic links",
         "dangling.so": "No such file",
         "empty.so": "is empty",
-        "page.cubin": "is not a library",
+        **dict.fromkeys(["page.cubin", "pointer.so"], "is not a library"),
     }
     assert scanned.said == [("warning", "invalid-image", name) for name in sorted(causes)]
     for (_, _, name), finding in zip(scanned.said, scanned.findings):

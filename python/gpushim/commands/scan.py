@@ -2,9 +2,11 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import time
 from collections import defaultdict
+from itertools import takewhile
 
 from .._offline import printable
 from .._output import finish, render, say
@@ -22,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gpu",
         action="append",
+        nargs="+",
         metavar="LIST",
         help="such as sm_90, 8.6 or 'A100, RTX 4090' (default: this machine's)",
     )
@@ -35,17 +38,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # --gpu takes all the words after it, so that "RTX 4090" needs no quotes. Paths may be among them.
+    gpus, paths = [], list(args.paths)
+    for first, *rest in args.gpu or []:
+        words = list(takewhile(lambda word: not is_path(word), rest))
+        gpus.append(" ".join([first, *words]))
+        paths += rest[len(words) :]
     progress = Progress()
-    scanner = Scanner(make_request(args.gpu, args.driver, args.require), progress.show)
+    scanner = Scanner(make_request(gpus or None, args.driver, args.require), progress.show)
     try:
-        result = scanner.run(args.paths)
+        result = scanner.run(paths)
     finally:
         progress.clear()
     files = [vars(file) for file in result.files]
     status = finish(
         args, result.findings, lambda kept: show(result, kept), files=files, gpus=result.gpus, driver=result.driver
     )
-    return 2 if args.paths and scanner.unread_arguments == len(args.paths) else status
+    return 2 if paths and scanner.unread_arguments == len(paths) else status
+
+
+def is_path(word: str) -> bool:
+    return os.path.lexists(word) or re.search(r"/|\.[a-z]", word) is not None
 
 
 class Progress:
