@@ -181,7 +181,6 @@ def test_a_bad_time_out_is_refused(seconds):
 def test_the_python_call_survives_the_crash_and_leaves_no_finding_here(tmp_path):
     code = """
         import pathlib, sys, gpushim
-        from gpushim._loading import load
-        print([each.code for each in load(pathlib.Path(sys.argv[1]), after="json")], gpushim.findings())
+        print([each.code for each in gpushim.load(pathlib.Path(sys.argv[1]), after="json")], gpushim.findings())
     """
     assert python(code, with_constructor(tmp_path, "abort();")).stdout == "['load-failed'] []\n"
