@@ -67,7 +67,7 @@ def test_the_container_recipes_commands(wheel, python39, tmp_path):
     script = [command or f"export {setting}" for command, setting in steps]
     shutil.copytree(wheel.parent, tmp_path / "gpushim-wheels")
     succeed(python39, "-m", "venv", tmp_path / "env")
-    script += ["python3 -m pip uninstall -qy gpushim", "echo $LD_PRELOAD", "grep -m1 -o /opt/.* /proc/self/maps"]
+    script += ["python3 -m pip uninstall -qy gpushim", "echo $LD_PRELOAD", "grep -m1 -o '/opt/.*' /proc/self/maps"]
     mounts = ["--dev-bind", "/", "/", "--tmpfs", "/opt", "--bind", tmp_path, "/tmp"]
     mounts += ["--ro-bind", python39.parents[1], python39.parents[1]]
     variables = {"PATH": "/tmp/env/bin:/usr/bin:/bin", "PYTHONPATH": None, "LD_PRELOAD": "libm.so.6"}
