@@ -70,6 +70,12 @@ Loaded::Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments) : base_(bas
   if (dynamic != nullptr) read_dynamic(dynamic);
 }
 
+bool Loaded::contains(uintptr_t address) const {
+  return std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
+    return segment.p_type == PT_LOAD && address - (base_ + segment.p_vaddr) < segment.p_memsz;
+  });
+}
+
 void Loaded::read_dynamic(const Elf64_Dyn* entries) {
   std::array<uintptr_t, DT_NUM> plain{};
   size_t relative_count = 0;

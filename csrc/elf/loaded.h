@@ -43,7 +43,8 @@ class Loaded {
   [[nodiscard]] uintptr_t base() const { return base_; }
   [[nodiscard]] uintptr_t start() const { return start_; }
   [[nodiscard]] uintptr_t end() const { return end_; }
-  [[nodiscard]] bool contains(uintptr_t address) const { return address >= start_ && address < end_; }
+  // Whether it is in a segment. The kernel leaves the gaps between them unmapped, and other libraries get loaded there.
+  [[nodiscard]] bool contains(uintptr_t address) const;
   [[nodiscard]] std::span<const Elf64_Phdr> segments() const { return segments_; }
   // The PROT_* flags that the loader left on the page of `address`.
   [[nodiscard]] int protection(uintptr_t address) const;

@@ -46,7 +46,7 @@ std::string Object::path() const { return file_at(elf.start()).value_or(Mapping{
 
 Object* Objects::at(uintptr_t address) const {
   const auto found = by_end_.upper_bound(address);
-  return found != by_end_.end() && found->second->elf.contains(address) ? found->second : nullptr;
+  return found != by_end_.end() && address >= found->second.start ? found->second.object : nullptr;
 }
 
 Object* Objects::of(const link_map* map) const {
@@ -98,7 +98,10 @@ Object* Objects::add(const link_map* map) {
   const bool at_start_up = global_scope() != nullptr && load_scope(map) == nullptr;
   objects_.push_back({map, elf::Loaded(map->l_addr, segments), map->l_name, at_start_up});
   Object& object = objects_.back();
-  by_end_[object.elf.end()] = &object;
+  for (const Elf64_Phdr& segment : segments) {
+    const uintptr_t start = map->l_addr + segment.p_vaddr;
+    if (segment.p_type == PT_LOAD && segment.p_memsz != 0) by_end_[start + segment.p_memsz] = {start, &object};
+  }
   by_map_[map] = std::prev(objects_.end());
   add_mappings(object.elf, object.name);
   return &object;
@@ -106,7 +109,8 @@ Object* Objects::add(const link_map* map) {
 
 void Objects::remove(const Object& object) {
   remove_mappings(object.elf.start(), object.elf.end());
-  by_end_.erase(object.elf.end());
+  // The loader reserves the gaps of whatever it can unload, so this range holds no other object.
+  by_end_.erase(by_end_.upper_bound(object.elf.start()), by_end_.upper_bound(object.elf.end()));
   const auto found = by_map_.find(object.map);
   objects_.erase(found->second);
   by_map_.erase(found);

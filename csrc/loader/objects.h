@@ -49,8 +49,14 @@ class Objects {
   [[nodiscard]] Binding search(std::span<const link_map* const> maps, std::string_view name,
                                std::string_view version) const;
 
+  // Segments, since one object may lie in another's gap. Copies, since an object may be unmapped before it is removed.
+  struct Segment {
+    uintptr_t start;
+    Object* object;
+  };
+
   std::list<Object> objects_;
-  std::map<uintptr_t, Object*> by_end_;
+  std::map<uintptr_t, Segment> by_end_;
   std::unordered_map<const link_map*, std::list<Object>::iterator> by_map_;
 };
 

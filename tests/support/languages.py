@@ -68,10 +68,10 @@ def _julia(code, **options):
     return _beside_trainer(program("julia"), "--startup-file=no", "-O0", "-e", code, **{**defaults, **options})
 
 
-def c(code, *libraries, **options):
+def c(code, *libraries, flags=(), **options):
     """Builds a strict C99 program that is linked with `libraries`, and runs it."""
     output = trainer().with_name("program")
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/csrc/include"]
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/csrc/include", *flags]
     links = [flag for library in libraries for flag in linking(library)]
     built = run("gcc", *flags, "-xc", "-", "-xnone", "-o", output, *links, "-ldl", input=code)
     assert built.status == 0, built.stderr
