@@ -1,0 +1,70 @@
+"""run, path and explain."""
+
+import json
+import re
+
+import pytest
+
+from support.process import CORE, ROOT, SELFTEST, STAND_IN, cli
+
+
+def test_run_passes_its_flags_as_variables(tmp_path):
+    flags = ["--retry", "2m", "--strict", "--heal=allocator", "--ignore", "jit-only", "--ignore=late-attach:*.so"]
+    result = cli("run", *flags, "--log", "logs", "--", "env", cwd=tmp_path, GPUSHIM_PRINT="error")
+    assert dict(re.findall(r"^GPUSHIM_(\w+)=(.*)", result.stdout, re.MULTILINE)) == {
+        "RETRY": "120000ms",
+        "STRICT": "on",
+        "HEAL": "allocator",
+        "IGNORE": "jit-only,late-attach:*.so",
+        "LOG": f"{tmp_path}/logs",
+        "PRINT": "error",
+    }
+
+
+def test_run_covers_children_and_needs_no_double_dash():
+    result = cli(
+        "run", "sh", "-c", f"{SELFTEST}/faulty_program start {STAND_IN}; echo $?", STAND_IN_FAIL="cuInit=999x1"
+    )
+    assert (result.stdout, result.codes) == ("0\n", ["retry-recovered"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["run"], 2, "no command was given"),
+        (["run", "--retry", "soon", "--", "true"], 2, "expected a time such as 500ms"),
+        (["run", "--strict", "no-kernel-imag", "--", "true"], 2, "did you mean no-kernel-image?"),
+        (["run", "--", "no-such-command"], 127, "no-such-command: No such file"),
+        (["run", "--", "/etc/passwd"], 126, "Permission denied"),
+        (["explain", "no-kernal-image"], 2, "did you mean no-kernel-image?"),
+        ([], 2, "usage: gpushim"),
+    ],
+)
+def test_bad_usage_names_its_cause(arguments, status, words):
+    result = cli(*arguments)
+    assert (result.status, result.stdout) == (status, "")
+    assert words in result.stderr
+
+
+def test_path():
+    assert cli("path").stdout == f"{CORE}\n"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "no-kernel-image",
+        " No_Kernel_Image\n",
+        "error[no-kernel-image]:",
+        "[rank 1 pid 2] gpushim: error[no-kernel-image]: x",
+    ],
+)
+def test_explain_takes_a_code_as_people_paste_it(typed):
+    assert "only a name compiled in" in cli("explain", typed, "--json").json()["explanation"]
+
+
+def test_the_manual_lists_every_code():
+    listed = re.findall(
+        r"^\| `([a-z-]+)` ", (ROOT / "docs/findings.md").read_text().partition("## Codes")[2], re.MULTILINE
+    )
+    assert listed == list(json.loads(cli("explain", "--json").stdout)["codes"])
