@@ -33,11 +33,14 @@ std::string package_of(std::string_view list) {
 
 // RECORD is CSV, with a path first in each row.
 std::vector<std::string_view> pip_paths(std::string_view record) {
-  auto rows = split(record, "\n");
-  for (std::string_view& row : rows) {
-    row = row.starts_with('"') ? row.substr(1, row.find("\",") - 1) : row.substr(0, row.find(','));
+  std::vector<std::string_view> paths;
+  // Not by split(), which takes milliseconds over PyTorch's list.
+  while (!record.empty()) {
+    const auto row = record.substr(0, record.find('\n'));
+    paths.push_back(row.starts_with('"') ? row.substr(1, row.find("\",") - 1) : row.substr(0, row.find(',')));
+    record.remove_prefix(std::min(row.size() + 1, record.size()));
   }
-  return rows;
+  return paths;
 }
 
 // The strings of the JSON's "files".

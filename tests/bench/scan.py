@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from support.device_code import fatbin, library_holding
-from support.process import STAND_IN, cli, environment, python
+from support.process import ROOT, STAND_IN, cli, environment, python
 from support.tools import TOOLS, tool_file
 
 from .timing import interleaved
@@ -45,7 +45,9 @@ LIVE_CHECK = """
 
 
 def quietly(*command):
-    subprocess.run(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    # An installed package has its bytecode, and the first round writes it for this one.
+    variables = environment(PYTHONDONTWRITEBYTECODE=None, PYTHONPYCACHEPREFIX=ROOT / "build/bytecode")
+    subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def scan(path):
