@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.installing import ELSEWHERE, copy_sources, succeed
+from support.installing import ELSEWHERE, succeed
 from support.languages import python
 from support.tools import tool_file
 
@@ -15,9 +15,9 @@ JOB = """
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, wheel):
     folder = tmp_path_factory.mktemp("k2")
-    succeed(tool_file("k2/bin/pip"), "install", "--target", folder / "site", copy_sources(folder / "source"))
+    succeed(tool_file("k2/bin/pip"), "install", "--target", folder / "site", wheel)
     return folder / "site"
 
 

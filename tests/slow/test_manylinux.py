@@ -5,22 +5,9 @@ import shutil
 
 import pytest
 
-from support.installing import copy_sources, install_with_pip, succeed
+from support.installing import install_with_pip, succeed
 from support.process import ROOT, run
 from support.tools import program, tool_file
-
-
-@pytest.fixture(scope="module")
-def python39():
-    return tool_file("python39/bin/python3")
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory, python39):
-    folder = tmp_path_factory.mktemp("manylinux")
-    script = copy_sources(folder / "source") / "packaging" / "manylinux-wheel"
-    succeed(script, folder / "dist", PYTHON=python39, TOOLCHAIN=tool_file("manylinux"))
-    return next(folder.glob("dist/*.whl"))
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +33,8 @@ def test_it_is_tagged_and_has_no_run_path_of_the_builder(wheel, programs):
 
 def test_selftest_passes_on_glibc_2_28(on_old_glibc):
     assert succeed(*on_old_glibc, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))").stdout == "glibc 2.28\n"
-    assert "3 of 3" in succeed(*on_old_glibc, "-m", "gpushim", "selftest").stdout
+    for _ in range(40):  # where libraries land differs from run to run
+        assert "3 of 3" in succeed(*on_old_glibc, "-m", "gpushim", "selftest").stdout
 
 
 def test_a_late_import_works_there_too(on_old_glibc):

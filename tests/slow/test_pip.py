@@ -7,7 +7,7 @@ import pytest
 
 from support.installing import ELSEWHERE, check_installation, copy_sources, install_with_pip, succeed
 from support.languages import python
-from support.tools import program, tool_file
+from support.tools import program
 
 
 @pytest.fixture
@@ -15,14 +15,14 @@ def source(tmp_path):
     return copy_sources(tmp_path / "my checkout")
 
 
-def test_an_sdist_on_the_oldest_python_and_build_tools(source, tmp_path):
+def test_an_sdist_on_the_oldest_python_and_build_tools(source, tmp_path, python39):
     succeed(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, source)
     shutil.rmtree(source)
     oldest = tmp_path / "oldest.txt"
     oldest.write_text("scikit-build-core==1.1.0\npybind11==3.0.0\nsetuptools==64.0.0\n")
     sdist = next(tmp_path.glob("*.tar.gz"))
     options = {"PIP_CONSTRAINT": oldest, "PIP_BUILD_CONSTRAINT": oldest, "PIP_NO_CACHE_DIR": "1"}
-    programs = install_with_pip(tmp_path, sdist, interpreter=tool_file("python39/bin/python3"), **options)
+    programs = install_with_pip(tmp_path, sdist, interpreter=python39, **options)
     check_installation(programs, tmp_path / "cache")
 
     # Python 3.9 has no exception notes.
