@@ -59,8 +59,8 @@ end
 # Fields that a later release of the core has added are passed over.
 from_fields(T::Type, fields) = T(Any[get(fields, string(name), nothing) for name in fieldnames(T)]...)
 
-Base.show(io::IO, found::Finding) = print(io, "Finding(", found.severity, "[", found.code, "]: ", repr(found.summary), ")")
-Base.show(io::IO, report::Report) = print(io, "Report(process ", report.pid, ", ", length(report.findings), " findings)")
+Base.show(io::IO, found::Finding) = print(io, "Finding($(found.severity)[$(found.code)]: $(repr(found.summary)))")
+Base.show(io::IO, report::Report) = print(io, "Report(process $(report.pid), $(length(report.findings)) findings)")
 Base.print(io::IO, record::Union{Finding,Report}) = print(io, record.text)
 Base.show(io::IO, ::MIME"text/plain", record::Report) = print(io, record)
 

@@ -18,7 +18,8 @@ using Test
     end
 
     @testset "options" begin
-        for (value, expected) in ["2 M" => 120000, 10 => 10000, 0.25 => 250, Minute(1) => 60000, false => 0, nothing => 5000]
+        spellings = Any["2 M" => 120000, 10 => 10000, 0.25 => 250, Minute(1) => 60000, false => 0, nothing => 5000]
+        for (value, expected) in spellings
             configure(retry=value)
             @test report().options["retry"] == "$(expected)ms"
         end
@@ -38,7 +39,7 @@ using Test
 
     @testset "showing a finding" begin
         text = "gpushim: error[no-driver]: no driver\n  help:    install one"
-        found = Finding(1, "no-driver", "error", "no driver", "install one", 1, "", "n17", 42, nothing, nothing, Dict(), text)
+        found = Finding(1, "no-driver", "error", "no driver", "install one", 1, "", "n17", 42, 0, "7", Dict(), text)
         @test repr(found) == "Finding(error[no-driver]: \"no driver\")"
         @test string(found) == repr(MIME("text/plain"), found) == sprint(showerror, CheckError([found])) == text
         @test endswith(repr(MIME("text/plain"), [found]), repr(found))
