@@ -137,21 +137,21 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "harmless by itself, and usually a leftover of the build.\n"
      "Relink without it, or edit it with patchelf."},
 
-    {"unsupported-arch", "nvcc cannot compile for an architecture in the list",
-     "Each CUDA release drops old GPUs and adds new ones: 12 dropped sm_35 and sm_37, and 13 everything before "
-     "sm_75.\n"
-     "Use the settings that `gpushim toolchain` prints."},
+    {"unsupported-arch", "a list of architectures cannot be compiled",
+     "Each CUDA release drops old GPUs and adds new ones: 12 dropped sm_35 and sm_37, and 13 everything before sm_75. "
+     "PyTorch and CMake also each refuse the other's spelling in their variables.\nUse the settings that `gpushim "
+     "toolchain` prints."},
     {"arch-not-covered", "a build would have no code for a GPU",
-     "No architecture in the list gives a cubin or PTX that this GPU can run. The build succeeds, and fails at run "
-     "time with no-kernel-image.\n"
-     "Add the GPU's architecture to the list."},
+     "No architecture in the list gives a cubin or PTX that this GPU can run, or the list is `native` on a machine "
+     "without a GPU, where nvcc falls back on its default. The build succeeds, and fails at run time with "
+     "no-kernel-image.\nAdd the GPU's architecture to the list."},
     {"host-compiler", "the host compiler does not fit nvcc or the code",
      "nvcc accepts a limited range of gcc and clang versions, and a build may pick another compiler than the first on "
      "PATH, through CC, CXX or CUDAHOSTCXX.\n"
      "Point those variables at a compiler that fits."},
-    {"cxx-standard", "the C++ standard is older than PyTorch's headers demand",
-     "PyTorch's headers stop with an error under an older standard than they were written for.\n"
-     "Build with the standard that the finding names."},
+    {"cxx-standard", "the C++ standard does not suit PyTorch's headers or nvcc",
+     "PyTorch's headers stop with an error under an older standard than they were written for, and nvcc refuses one "
+     "newer than it knows.\nBuild with the standard that the finding names."},
     {"toolkit-mismatch", "nvcc is from another CUDA release than PyTorch",
      "PyTorch refuses to build extensions with a toolkit of another major version, and warns of another minor one.\n"
      "Point CUDA_HOME at a matching toolkit, or install the PyTorch build for this one."},

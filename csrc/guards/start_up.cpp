@@ -17,6 +17,7 @@
 #include "system/driver_install.h"
 #include "system/files.h"
 #include "system/gpus.h"
+#include "system/library_file.h"
 
 namespace gpushim::guards {
 namespace {
@@ -51,30 +52,25 @@ std::optional<loader::Mapping> responsible_file(uintptr_t caller) {
   return file;
 }
 
-std::optional<std::string> path_entry_for(const std::string& file) {
-  for (const auto entry : split(environment("LD_LIBRARY_PATH"), ":;")) {
-    if (sys::real_path(std::string(entry)) == directory_name(file)) return std::string(entry);
-  }
-  return std::nullopt;
+std::string removal(const std::string& file, const sys::Route& route) {
+  return route.variable.empty() ? cat("take ", directory_name(file), " out of run paths and /etc/ld.so.conf.d")
+                                : cat("take ", route.entry, " out of ", route.variable);
 }
 
-std::string selected_by(const std::optional<std::string>& entry) {
-  return entry ? cat("LD_LIBRARY_PATH holds ", *entry) : "a run path, ld.so.conf or the program itself chose this file";
-}
-
-std::string removal(const std::string& file, const std::optional<std::string>& entry) {
-  return entry ? cat("take ", *entry, " out of LD_LIBRARY_PATH")
-               : cat("take ", directory_name(file), " out of run paths and /etc/ld.so.conf.d");
+sys::Route route_to_driver(const std::string& file) {
+  std::vector<std::string> others;
+  for (const loader::Mapping& other : loader::loaded_files()) others.push_back(other.path());
+  return sys::route_to(file, others);
 }
 
 Finding stub_driver() {
   const std::string file = driver::status().path;
-  const auto entry = path_entry_for(file);
+  const sys::Route route = route_to_driver(file);
   return {"stub-driver",
           Severity::error,
           "the CUDA toolkit's stub was loaded in place of the driver, so every call fails with 34",
-          removal(file, entry),
-          {{"file", file}, {"why", selected_by(entry)}, {"path_entry", entry}}};
+          removal(file, route),
+          {{"file", file}, {"why", "found through " + route.text}}};
 }
 
 Finding driver_mismatch(Result result) {
@@ -84,19 +80,18 @@ Finding driver_mismatch(Result result) {
   const auto name = file_name(real);
   const auto version = name.substr(std::min(name.size(), std::string_view("libcuda.so.").size()));
   const std::string module = sys::read_machine().module_version;
-  const auto entry = path_entry_for(status.path);
+  const sys::Route route = route_to_driver(status.path);
   const bool shadows = result == driver::compat_not_supported || real.find("compat") != std::string::npos;
   // CUDA.jl opens its bundled driver by path to see whether it works, and falls back on the system's.
   return {"driver-mismatch",
           status.opened_by_path ? Severity::note : Severity::error,
           cat("libcuda does not match the kernel module: ", driver::describe(result)),
-          shadows ? removal(status.path, entry) + ", so that the host's own libcuda wins"
+          shadows ? removal(status.path, route) + ", so that the host's own libcuda wins"
                   : "have an administrator restart the machine, which likely had its driver updated",
           {{"file", status.path},
            {"found", cat("libcuda ", version.find('.') != std::string_view::npos ? version : "of unknown version",
                          ", kernel module ", module.empty() ? "of unknown version" : module)},
-           {"why", selected_by(entry)},
-           {"path_entry", entry},
+           {"why", "found through " + route.text},
            {"error", result},
            {"user_caused", shadows || status.opened_by_path}},
           status.path};
@@ -187,7 +182,8 @@ class StartUp final : public Guard {
     } else if (result == driver::stub_library) {
       if (!journal::repeat("stub-driver", "", Severity::error)) journal::record(stub_driver());
     } else if (result == driver::system_driver_mismatch || result == driver::compat_not_supported) {
-      journal::record(driver_mismatch(result));
+      const bool known = journal::repeat("driver-mismatch", driver::status().path, Severity::note);
+      if (!known) journal::record(driver_mismatch(result));
     } else if (initialising && (result == driver::no_device || result == driver::invalid_device)) {
       if (auto finding = no_visible_device()) journal::record(std::move(*finding));
     }

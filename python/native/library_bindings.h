@@ -3,8 +3,11 @@
 
 #include <link.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "convert.h"
+#include "system/allocators.h"
 #include "system/library_file.h"
 #include "system/mixed_libraries.h"
 #include "system/packages.h"
@@ -49,6 +52,12 @@ inline void bind_libraries(pybind11::module_& module) {
     auto names = file.linkage().exports();
     std::erase_if(names, [part = bytes_of(fragment)](Bytes name) { return name.find(part) == Bytes::npos; });
     return to_python(names);
+  });
+  module.def("allocator_in", [](const str& path) {
+    const sys::LibraryFile file(bytes_of(path));
+    const auto names = file.linkage().exports();
+    const auto defines = [&](std::string_view name) { return std::ranges::count(names, name) != 0; };
+    return to_python(defines("malloc") ? sys::identify_allocator(defines) : "");
   });
   module.def("route_to", [](const str& path, const list& others) {
     const sys::Route route = sys::route_to(bytes_of(path), paths_in(others));

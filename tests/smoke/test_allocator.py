@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from support import libraries
 from support.allocators import ROOM_FOR_TLS, SHARED, allocator, host, plugin
 from support.process import CORE, python, run
 from support.tools import FIXTURES, build, linking, program
@@ -98,6 +99,16 @@ def test_an_exported_static_libstdcxx_is_not_blamed_on_an_allocator():
         assert deep(library, *before).findings == []
 
 
+def test_a_lone_sized_delete_is_not_an_allocator(tmp_path):
+    source = "#include <new>\nvoid operator delete(void* p, std::size_t) noexcept { operator delete(p); }\n"
+    as_in_cufile = libraries.library(tmp_path / "libfile.so", source + "void drop(int* p) { delete p; }", cxx=True)
+    assert deep(as_in_cufile, "libstdc++.so.6").findings == []
+
+
+def test_the_core_does_not_report_itself():
+    assert run(host(), "deep", CORE, LD_PRELOAD=allocator("jemalloc")).findings == []
+
+
 def test_a_files_name_and_dependencies_prove_nothing():
     impostor = build("libjemalloc.so.2", "nested_loader.c")
     assert deep(plugin("none", *linking(impostor))).findings == []
@@ -145,7 +156,12 @@ def test_an_unrelated_crash_gets_no_line(crash, number):
 
 def test_hosts_that_use_sigsegv_when_healthy_go_on_with_a_split():
     library = plugin("mimalloc", "-DLATER")
-    code = f'dlopen("{library}"); f(n) = 1 + f(n + 1); try f(1) catch e print(e) end; Threads.@threads for i in 1:8 GC.gc() end'
+    code = f"""
+        dlopen("{library}")
+        f(n) = 1 + f(n + 1)
+        try f(1) catch e print(e) end
+        Threads.@threads for i in 1:8 GC.gc() end
+    """
     result = julia(code, preload=True, JULIA_NUM_THREADS=2)
     assert (result.status, result.stdout, result.codes) == (0, "StackOverflowError()", ["allocator-mismatch"])
     in_java = run(

@@ -64,7 +64,7 @@ def test_hot_functions_keep_their_addresses():
         cu.cuGetProcAddress(b"cuLaunchKernel", ctypes.byref(resolved), 12000, ctypes.c_uint64())
         hot = [resolved, cu.cuLaunchKernel, cu.cuMemcpyHtoD_v2, cu.cuMemAlloc_v2, cu.cuCtxSynchronize]
         libc = ctypes.CDLL(None)
-        show(*{home(each) for each in hot}, *{home(each) for each in (libc.malloc, libc.free, libc.dlopen)}, home(cu.cuInit))
+        show(*set(map(home, hot)), *set(map(home, [libc.malloc, libc.free, libc.dlopen])), home(cu.cuInit))
     """
     assert with_driver(code, preload=True).json() == ["libcuda.so.1", "libc.so.6", "libgpushim.so"]
 

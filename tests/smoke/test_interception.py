@@ -144,7 +144,8 @@ def test_an_unknown_form_from_the_resolver_passes_through_and_is_admitted():
         pointer = ctypes.c_void_p()
         cu.cuGetProcAddress(b"cuStreamCreate", ctypes.byref(pointer), 99000, ctypes.c_uint64())
         start()
-        show(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(pointer.value)(out()), gpushim.report().coverage["gaps"][0])
+        create = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(pointer.value)
+        show(create(out()), gpushim.report().coverage["gaps"][0])
     """)
     assert result.json() == [0, "the driver's resolver gives a form of cuStreamCreate that is not hooked"]
     assert (result.stderr, result.codes) == ("", ["unwatched"])

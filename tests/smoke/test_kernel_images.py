@@ -96,7 +96,8 @@ cu.cuLibraryLoadData(ctypes.byref(library), data, *options)
 cu.cuLibraryGetKernel(ctypes.byref(kernel), library, b"store")
 quiet = gpushim.findings() == []
 start(1)
-show(quiet, cu.cuKernelGetFunction(out(), kernel), cu.cuKernelGetFunction(out(), kernel), gpushim.report().images[0]["verdicts"])
+results = [cu.cuKernelGetFunction(out(), kernel) for _ in range(2)]
+show(quiet, *results, gpushim.report().images[0]["verdicts"])
 """
     result = with_driver(code, image("fatbin", 80), STAND_IN_GPUS="86,90")
     assert result.json() == [True, 209, 209, {"sm_86": "native", "sm_90": "unrunnable"}]

@@ -119,7 +119,7 @@ def test_a_log_that_is_full_does_not_kill_the_job():
     "abuse",
     [
         "os.close(2)",
-        "reader, writer = os.pipe(); os.dup2(writer, 2); os.close(reader); signal.signal(signal.SIGPIPE, signal.SIG_DFL)",
+        "r, w = os.pipe(); os.dup2(w, 2); os.close(r); signal.signal(signal.SIGPIPE, signal.SIG_DFL)",
         "os.closerange(2, 256); data = open(sys.argv[1], 'wb')",
         "os.closerange(2, 256); ctypes.CDLL(None).open(sys.argv[1].encode(), os.O_WRONLY)",
         "start(); os.closerange(3, 256); data = [open(sys.argv[1], 'wb') for _ in range(9)]",

@@ -1,22 +1,14 @@
 #include "guards/allocator/heaps.h"
 
+#include "system/allocators.h"
+
 namespace gpushim::guards {
 
 using loader::Binding;
 using loader::Object;
 
 std::string_view allocator_name(const Object& object) {
-  constexpr auto marks = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"gnu_get_libc_version", "glibc"},
-      {"mallctl", "jemalloc"},
-      {"tc_malloc", "tcmalloc"},
-      {"mi_malloc", "mimalloc"},
-      {"__TBB_malloc_proxy", "tbbmalloc"},
-  });
-  for (const auto& [symbol, name] : marks) {
-    if (object.elf.defines(symbol)) return name;
-  }
-  return {};
+  return sys::identify_allocator([&](std::string_view symbol) { return object.elf.defines(symbol); });
 }
 
 bool is_cxx_runtime(const Object& object) {

@@ -61,8 +61,7 @@ inline constexpr size_t compared_functions = 16;
 
 inline bool is_operator(std::string_view name) { return name.starts_with("_Z"); }
 
-// "glibc", "jemalloc", "tcmalloc", "mimalloc" or "tbbmalloc". Empty for anything else, which may be an allocator or a
-// mere wrapper, such as a profiler's.
+// Empty unless it is a known allocator.
 std::string_view allocator_name(const loader::Object& object);
 // Whether its operators are the standard ones, which only call malloc and free.
 bool is_cxx_runtime(const loader::Object& object);

@@ -28,6 +28,8 @@ class Search {
 
   std::vector<Split> run() {
     for (const Object* object : load_.objects) {
+      // Julia deep-binds the core too, which frees only its own blocks.
+      if (object->elf.contains(address_of(&allocation_family))) continue;
       compare_slots(*object);
       look_inside(*object);
     }

@@ -25,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             const="on" if flag in SWITCHES else None,
             help=f"{summary} [{variable}]",
         )
+    parser.add_argument(
+        "--allocator",
+        metavar="NAME|PATH",
+        help="use jemalloc, tcmalloc, mimalloc, glibc or this library throughout; implies --heal allocator",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -33,6 +38,11 @@ def run(args: argparse.Namespace) -> int:
     if not command or not command[0]:
         raise UsageError("no command was given; write it after --, as in `gpushim run -- python train.py`")
     environment = _own_environment()
+    if args.allocator is not None:
+        from .._allocators import with_allocator  # slow to import, and seldom wanted
+
+        environment["LD_PRELOAD"] = with_allocator(environment.get("LD_PRELOAD", ""), args.allocator)
+        environment["GPUSHIM_HEAL"] = "allocator"  # or every deep-bound library would free into glibc
     for flag, variable, _ in _offline.option_table():
         if values := getattr(args, flag):
             environment[variable] = ",".join(values) if flag in LISTS else values[-1]
