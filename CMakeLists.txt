@@ -51,6 +51,9 @@ target_link_libraries(gpushim PRIVATE gpushim_common)
 gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
+# Most of what a preload costs a short process is mapping and faulting in its pages.
+target_compile_options(gpushim PRIVATE $<$<CONFIG:Release>:-Os>)
+target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
 
 if(GPUSHIM_PYTHON)
   include(cmake/python.cmake)

@@ -22,7 +22,7 @@ ESSENTIAL = ("malloc", "calloc", "realloc", "free", "posix_memalign", "memalign"
 
 
 def with_allocator(preloads: str, choice: str) -> str:
-    """`preloads` with `choice` as its only allocator. That goes last, so that wrappers of malloc still see each call."""
+    """`preloads` with `choice` as its only allocator, placed last so that wrappers of malloc still see each call."""
     entries = [entry for entry in re.split("[ :]", preloads) if entry]
     files = trace(_CORE, [soname for sonames, *_ in KNOWN.values() for soname in sonames]).found
     kept = [entry for entry in entries if not _offline.allocator_in(entry if "/" in entry else files.get(entry, ""))]

@@ -1,6 +1,7 @@
 """What the load hook adds to `import torch`, and to loading many libraries."""
 
 import shutil
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,24 @@ from support.gpu import need_module
 from support.process import python, run
 
 from .timing import interleaved
+
+IMPORT = """
+    import time
+    start = time.perf_counter()
+    import torch
+    print(time.perf_counter() - start)
+    from gpushim import _offline
+    print(*(file for file in _offline.loaded_libraries() if "/gpushim/" not in file), sep="\\n")
+"""
+# The same libraries without the Python code, whose noise is larger than the hook's whole cost.
+LOAD = """
+    import ctypes, os, sys, time
+    start = time.perf_counter()
+    for file in sys.argv[1:]:
+        ctypes.CDLL(file)
+    os.write(1, str(time.perf_counter() - start).encode())
+    os._exit(0)
+"""
 
 
 def many_libraries():
@@ -19,20 +38,21 @@ def many_libraries():
                 preload: lambda preload=preload, count=count: run(host(), *copies[:count], preload=preload).seconds
                 for preload in (False, True)
             }
-            bare, watched = interleaved(sides, rounds=21).values()
+            bare, watched = interleaved(sides, rounds=11).values()
             print(f"{count:5} libraries: {bare * 1e3:6.1f} ms bare, {(watched - bare) / count * 1e6:+.1f} us each")
 
 
 def import_torch():
     need_module("torch")
-    code = "import time; start = time.perf_counter(); import torch; print(time.perf_counter() - start, flush=True)"
-    code += "; import os; os._exit(0)"
+    imports = [python(IMPORT).stdout.splitlines() for _ in range(5)]
+    whole, files = statistics.median(float(lines[0]) for lines in imports), imports[0][1:]
     sides = {"bare": False, "bare again": False, "preloaded": True}
     times = interleaved(
-        {label: lambda on=on: float(python(code, preload=on).stdout) for label, on in sides.items()}, rounds=21
+        {label: lambda on=on: float(python(LOAD, *files, preload=on).stdout) for label, on in sides.items()}, rounds=31
     )
+    print(f"import torch: {whole * 1e3:.0f} ms, with {len(files)} libraries, which alone take:")
     for label, seconds in times.items():
-        print(f"import torch, {label:10} {seconds * 1e3:.0f} ms  {seconds / times['bare']:.3f} x")
+        print(f"  {label:10} {seconds * 1e3:.1f} ms, {(seconds - times['bare']) / whole:+.2%} of the import")
 
 
 def main():
