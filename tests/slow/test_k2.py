@@ -21,7 +21,18 @@ def site(tmp_path_factory, wheel):
     return folder / "site"
 
 
+def job(site, **variables):
+    return python(JOB, interpreter=tool_file("k2/bin/python"), **{**ELSEWHERE, "PYTHONPATH": site, **variables})
+
+
 @pytest.mark.parametrize("preload", [False, True])
-def test_a_cpu_operation_is_right_and_silent(site, preload):
-    result = python(JOB, interpreter=tool_file("k2/bin/python"), preload=preload, **{**ELSEWHERE, "PYTHONPATH": site})
+def test_a_cpu_operation_is_right_and_silent(site, python39, preload):
+    result = job(site, preload=preload, LD_LIBRARY_PATH=python39.parents[1] / "lib")
     assert (result.status, result.stdout, result.stderr) == (0, "1.75 True\n[]\n", "")
+
+
+def test_its_failed_import_is_explained(site, python39):
+    """The wheel needs a shared libpython, which conda's interpreter does not load."""
+    result = job(site, LD_LIBRARY_PATH=None)
+    assert "\ngpushim: error[missing-library]: _k2." in result.stderr
+    assert result.stderr.endswith(f"add {python39.parents[1] / 'lib'} to LD_LIBRARY_PATH\n")
