@@ -54,13 +54,15 @@ target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
 # Most of what a preload costs a short process is mapping and faulting in its pages.
 target_compile_options(gpushim PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
+# But one of these wrappers runs before each kernel launch.
+set_source_files_properties(csrc/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 if(GPUSHIM_PYTHON)
   include(cmake/python.cmake)
   include(cmake/scanner.cmake)
   target_link_options(stand_in_driver PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/selftest/exports.map")
 endif()
-include(cmake/install.cmake OPTIONAL)
+include(cmake/install.cmake)
 if(GPUSHIM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -10,7 +10,7 @@
 namespace gpushim::driver {
 
 // The steps of starting CUDA, which alone are safe to try again.
-enum class Stage { init, context, stream, other };
+enum class Stage { init, device, context, stream, other };
 
 struct Call {
   std::string_view name;

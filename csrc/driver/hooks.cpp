@@ -181,7 +181,7 @@ struct Entry<name, Handler, Result(Args...)> {
     if (function == nullptr) return not_initialised;  // a pointer that has outlived its driver
     const uintptr_t caller = address_of(__builtin_return_address(0));
     if (is_own_call(caller)) return function(args...);
-    return Handler::handle(Call{name.text.data(), caller}, function, args...);
+    return Handler::handle(Call{hook.name, caller}, function, args...);
   }
 
   static constexpr Hook hook = {name.text.data(), [] { return reinterpret_cast<uintptr_t>(&wrapper); }, &original};
@@ -197,6 +197,7 @@ constexpr std::array table = {
     GPUSHIM_HOOK(cuDriverGetVersion, VersionQuery),
     GPUSHIM_HOOK(cuCtxGetCurrent, Query),
     GPUSHIM_HOOK(cuInit, Step<Stage::init>),
+    GPUSHIM_HOOK(cuDeviceGetName, Step<Stage::device>),  // the one query in the runtime's start-up that asks the kernel
     GPUSHIM_HOOK(cuDevicePrimaryCtxRetain, Step<Stage::context>),
     GPUSHIM_HOOK(cuCtxCreate, Step<Stage::context>),
     GPUSHIM_HOOK(cuCtxCreate_v2, Step<Stage::context>),

@@ -69,17 +69,12 @@ std::vector<Device> ask_devices() {
     std::array<char, 128> name{};
     int major = 0;
     int minor = 0;
-    get_name(name.data(), static_cast<int>(name.size()) - 1, ordinal);
+    const bool named = get_name(name.data(), static_cast<int>(name.size()) - 1, ordinal) == success;
     if (get_attribute(&major, abi::attribute_major, ordinal) != success) continue;
     if (get_attribute(&minor, abi::attribute_minor, ordinal) != success) continue;
-    devices.push_back({index, name.data(), uuid_of(ordinal), major * 10 + minor});
+    devices.push_back({index, named ? name.data() : "unnamed", uuid_of(ordinal), major * 10 + minor});
   }
   return devices;
-}
-
-bool is_set(const char* variable) {
-  auto value = trim(environment(variable));
-  return take_number(value).value_or(0) != 0;
 }
 
 void report_late_attach(const std::string& path) {
@@ -112,7 +107,7 @@ std::optional<Device> device_at(std::optional<int> index) {
 }
 
 image::Target target_of(const Device& device) {
-  return {device.arch, shared_status.lock()->version, is_set("CUDA_DISABLE_PTX_JIT"), is_set("CUDA_FORCE_PTX_JIT")};
+  return image::target_in_environment(device.arch, shared_status.lock()->version);
 }
 
 bool initialised_before_fork() { return initialised_in != 0 && initialised_in != getpid(); }

@@ -35,7 +35,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "wrong results.\n"
      "A source path in the framework's own message is only a name compiled in at build time. It need not exist, and "
      "it is not the cause.\n"
-     "Install a build for this GPU, or rebuild with its architecture. `gpushim scan` checks a build beforehand."},
+     "Install a build for this GPU, or rebuild with its architecture. `gpushim scan` checks a build beforehand. It "
+     "also uses this code when it cannot tell whether a file has such code, or finds none at all under --require."},
     {"ptx-too-new", "the driver is too old for a file's PTX",
      "The only code that fits this GPU is PTX, which the driver must compile, and it came from a CUDA toolkit newer "
      "than the driver.\n"
@@ -52,7 +53,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"invalid-image", "a kernel image is damaged, or is not one",
      "The bytes are not a usable cubin, fatbin or PTX. The usual causes are a truncated download, a stale entry in a "
      "kernel cache, and generated PTX that does not compile.\n"
-     "Reinstall or regenerate the file."},
+     "Reinstall or regenerate the file.\n"
+     "`gpushim scan` also uses this code for a file that it cannot read, or that is of no kind it knows."},
 
     {"allocator-mismatch", "two allocators serve code that exchanges memory",
      "A block must be freed by the allocator that made it. Here one library is bound to a different malloc, or "

@@ -28,7 +28,8 @@ bool allocates_on_device(std::string_view function) {
 class GpuMemory final : public Guard {
   // The retries are over by now.
   void failed(const driver::Call& call, driver::Result result) const override {
-    if (result != driver::out_of_memory || call.stage == driver::Stage::init) return;
+    const bool creating = call.stage == driver::Stage::context || call.stage == driver::Stage::stream;
+    if (result != driver::out_of_memory || !creating) return;
     const auto device = driver::device_at(call.device ? call.device : driver::current_device());
     if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
     journal::record({code,

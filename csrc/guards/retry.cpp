@@ -57,7 +57,7 @@ bool gpu_should_be_visible() {
 }
 
 bool may_pass(const Call& call, Result result) {
-  if (result == driver::out_of_memory) return call.stage != Stage::init;
+  if (result == driver::out_of_memory) return call.stage == Stage::context || call.stage == Stage::stream;
   // cuInit gives 3 for some failed system calls, and for good in a process that inherited the driver.
   if (result == driver::not_initialised) return call.stage == Stage::init && driver::status().loaded_in == getpid();
   if (result == driver::no_device) return gpu_should_be_visible();

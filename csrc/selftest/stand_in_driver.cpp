@@ -173,7 +173,7 @@ Result cuDeviceGetCount(int* out) {
 
 Result cuDeviceGetName(char* out, int size, Ordinal) {
   std::strncpy(out, "Stand-in GPU", size);
-  return ready();
+  return ready() != success ? ready() : planned_failure("cuDeviceGetName");
 }
 
 Result cuDeviceGetUuid_v2(void* out, Ordinal device) {

@@ -25,6 +25,7 @@ CUDA_ERROR = (
 QUOTING_NAMES = (AttributeError, FileNotFoundError, KeyError, ModuleNotFoundError, NameError, SyntaxError)
 
 # An error that names its kind is explained only by findings of that kind.
+OUT_OF_MEMORY = r"out.of.memory|alloc_failed|MemoryAllocation"
 KINDS = {
     r"kernel.image|invalid.?device.?function|no.?binary.?for.?gpu|(?<![a-z])ptx|named symbol|invalid.?image": {
         "no-kernel-image",
@@ -32,7 +33,16 @@ KINDS = {
         "jit-disabled",
         "invalid-image",
     },
-    r"out.of.memory|alloc_failed|MemoryAllocation": {"gpu-memory-full", "retry-exhausted"},
+    OUT_OF_MEMORY: {"gpu-memory-full", "retry-exhausted"},
+}
+# Notes, since programs probe for a GPU and recover from failed allocations all the time. One that did not recover is owed
+# the cause.
+FATAL_NOTES = {
+    OUT_OF_MEMORY: {"gpu-memory-full"},
+    r"NVIDIA driver|driver version|InsufficientDriver|No CUDA GPUs|no CUDA-capable|no.?device|initialize backend": {
+        "no-driver",
+        "no-visible-device",
+    },
 }
 # Warnings that can explain any other error, or why nothing else does.
 RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
@@ -87,12 +97,16 @@ def _about_load(message: str, path: str | None) -> list[Finding]:
 
 
 def _about_cuda(text: str) -> list[Finding]:
+    from . import _offline
     from ._live import report
 
-    loud = [finding for finding in report().findings if finding.severity != "note"]
+    now = report()
+    owed = {code for pattern, codes in FATAL_NOTES.items() if re.search(pattern, text, re.IGNORECASE) for code in codes}
+    owed = {code for code in owed if not _offline.ignores(now.options["ignore"], code, "")}
+    loud = [finding for finding in now.findings if finding.severity != "note" or finding.code in owed]
     for pattern, codes in KINDS.items():
         if re.search(pattern, text, re.IGNORECASE):
             return [each for each in loud if each.code in codes] or [
                 each for each in loud if each.code == "late-attach"
             ]
-    return [finding for finding in loud if finding.severity == "error" or finding.code in RELEVANT_WARNINGS]
+    return [finding for finding in loud if finding.severity == "error" or finding.code in RELEVANT_WARNINGS | owed]

@@ -1,5 +1,6 @@
 """The time of a kernel launch. A second bare side shows the noise."""
 
+import os
 from pathlib import Path
 
 from support.gpu import answer_program, need_gpu
@@ -16,9 +17,11 @@ def main():
         subscriber = build("libsubscriber.so", "cupti_subscriber.c")
         sides["empty CUPTI subscriber"] = {"LD_PRELOAD": subscriber, "CUPTI_LIBRARY": cupti}
 
-    def side(variables):
-        return lambda: float(run(answer_program(), "time", **variables).stdout)
+    core = max(os.sched_getaffinity(0))
 
-    times = interleaved({label: side(variables) for label, variables in sides.items()}, rounds=11)
+    def side(variables):
+        return lambda: float(run("taskset", "-c", core, answer_program(), "time", **variables).stdout)
+
+    times = interleaved({label: side(variables) for label, variables in sides.items()}, rounds=25)
     for label, seconds in times.items():
         print(f"{label:24} {seconds * 1e6:.2f} us  {seconds / times['bare']:.3f} x")

@@ -3,7 +3,7 @@
 import re
 import statistics
 
-from support.process import CORE, python, run
+from support.process import CORE, ROOT, python, run
 from support.tools import build
 
 IMPORT = "import time; start = time.perf_counter(); import gpushim; print(time.perf_counter() - start)"
@@ -17,7 +17,8 @@ def main():
     bare, watched = map(float, run(build("timer", "spawn_timer.c"), f"LD_PRELOAD={CORE}", "/bin/true").stdout.split())
     print(f"/bin/true: {bare * 1e3:.3f} ms bare, {(watched - bare) * 1e3:+.3f} ms preloaded, {watched / bare:.2f} x")
 
-    runs = [python(IMPORT) for _ in range(51)]
+    bytecode = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": ROOT / "build/bytecode"}  # as when installed
+    runs = [python(IMPORT, **bytecode) for _ in range(51)]
     imported, whole = (statistics.median(times) for times in zip(*((float(r.stdout), r.seconds) for r in runs)))
     print(f"import gpushim: {imported * 1e3:.2f} ms, {imported / whole:.1%} of an interpreter's start and end")
 

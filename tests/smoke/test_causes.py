@@ -128,6 +128,20 @@ def test_a_failed_allocation_is_a_note_and_nvml_waits_for_the_report():
     assert (result.stderr, loaded_early, len(holders)) == ("", False, 2)
 
 
+@pytest.mark.parametrize(("ignored", "shown"), [(None, True), ("gpu-memory-full", False)])
+def test_an_uncaught_out_of_memory_error_shows_the_holders(ignored, shown):
+    line = "Returning 2 (CUDA_ERROR_OUT_OF_MEMORY) from cuMemAlloc_v2"
+    options = {"LD_LIBRARY_PATH": with_nvml(), "GPUSHIM_IGNORE": ignored}
+    assert ("61440 MiB" in logging(line, then="raise RuntimeError('CUDA out of memory')", **options).stderr) == shown
+    assert "gpushim" not in logging(line, then="raise RuntimeError('CUDA error: invalid argument')", **options).stderr
+
+
+def test_an_uncaught_lack_of_gpus_shows_why(tmp_path):
+    code = "start(); raise RuntimeError('No CUDA GPUs are available')"
+    result = with_driver(code, fail="cuInit=100", CUDA_VISIBLE_DEVICES="", **fake_machine(tmp_path))
+    assert "hides every GPU" in result.stderr
+
+
 def test_a_failed_launch_is_reported_with_the_drivers_reason():
     result = logging("Block too large (4096,1,1)", "Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuLaunchKernel")
     assert result.only("launch-failed")["details"]["why"] == "Block too large (4096,1,1)"

@@ -50,6 +50,12 @@ def test_every_form_is_retried_and_names_its_gpu(call):
     assert (details["call"], details["device"], details["gpu_uuid"][:8]) == (call.partition("(")[0], 1, "GPU-a1a1")
 
 
+def test_the_query_that_the_runtime_makes_while_starting_is_retried():
+    code = "cu.cuInit(0); show(cu.cuDeviceGetName(ctypes.create_string_buffer(64), 64, 0))"
+    result = with_driver(code, fail="cuDeviceGetName=304x2")  # gpushim's own query takes the first
+    assert (result.json(), result.only("retry-recovered")["details"]["call"]) == ([0], "cuDeviceGetName")
+
+
 @pytest.mark.parametrize("error", [3, 46, 304, 802, 805, 806, 807, 808, 809, 999])
 def test_codes_that_may_pass(error):
     result = with_driver("show(start())", fail=f"cuInit={error}x3")
