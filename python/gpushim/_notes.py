@@ -35,8 +35,8 @@ KINDS = {
     },
     OUT_OF_MEMORY: {"gpu-memory-full", "retry-exhausted"},
 }
-# Notes, since programs probe for a GPU and recover from failed allocations all the time. One that did not recover is owed
-# the cause.
+# Notes, since programs probe for a GPU and recover from failed allocations all the time. One that did not
+# recover is owed the cause.
 FATAL_NOTES = {
     OUT_OF_MEMORY: {"gpu-memory-full"},
     r"NVIDIA driver|driver version|InsufficientDriver|No CUDA GPUs|no CUDA-capable|no.?device|initialize backend": {
