@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -78,13 +78,28 @@ def say(text: str = "") -> None:
     sys.stdout.buffer.flush()
 
 
+def _json_pieces(record: dict[str, Any]) -> Iterator[str]:
+    """Lists go item by item, as a long one would be held three times over."""
+    for index, (name, value) in enumerate(record.items()):
+        yield f"{', ' if index else '{'}{_offline.to_json(name)}: "
+        if isinstance(value, list):
+            yield "["
+            yield from (f"{', ' if place else ''}{_offline.to_json(item)}" for place, item in enumerate(value))
+            yield "]"
+        else:
+            yield _offline.to_json(value)
+    yield "}"
+
+
 def finish(
     args: argparse.Namespace, findings: Iterable[Finding], show: Callable[[list[Finding]], None], **extra: Any
 ) -> int:
     """Prints the JSON object, with `extra` as further fields, or else calls `show`. Returns the exit status."""
     kept = apply_ignore(findings, args.ignore)
     if args.json:
-        say(_offline.to_json({"schema": _offline.SCHEMA, "findings": [each.as_dict() for each in kept], **extra}))
+        record = {"schema": _offline.SCHEMA, "findings": [each.as_dict() for each in kept], **extra}
+        sys.stdout.buffer.writelines(piece.encode() for piece in _json_pieces(record))
+        say()
     else:
         show(kept)
     return int(any(finding.severity == "error" for finding in kept))

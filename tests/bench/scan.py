@@ -1,9 +1,8 @@
 """The scanner beside cuobjdump, its growth and memory, and what the live check costs PyTorch.
 
-It reads the PyTorch that `tests/run --slow` installs, or else this Python's own.
+It reads this Python's PyTorch, or else downloads one.
 """
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -14,8 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from support.device_code import fatbin, library_holding
+from support.libraries import from_pypi
 from support.process import ROOT, STAND_IN, cli, environment, python
-from support.tools import TOOLS, tool_file
+from support.tools import tool_file
 
 from .timing import interleaved
 
@@ -47,11 +47,14 @@ LIVE_CHECK = """
 def quietly(*command):
     # An installed package has its bytecode, and the first round writes it for this one.
     variables = environment(PYTHONDONTWRITEBYTECODE=None, PYTHONPYCACHEPREFIX=ROOT / "build/bytecode")
-    subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
 
 def scan(path):
-    return lambda: quietly(sys.executable, "-m", "gpushim", "scan", path, "--gpu=sm_90")
+    def once():
+        assert quietly(sys.executable, "-m", "gpushim", "scan", path, "--gpu=sm_90").stderr == b""
+
+    return once
 
 
 def beside_cuobjdump(label, path):
@@ -78,9 +81,9 @@ def package_of_cubins(site, count):
 
 
 def growth_and_memory(site, scratch):
-    few, many = (package_of_cubins(scratch / str(count), count) for count in (2000, 20_000))
+    few, many = (package_of_cubins(scratch / str(count), count) for count in (5000, 50_000))
     short, long = interleaved({"few": scan(few), "many": scan(many)}, 3).values()
-    print(f"2,000 files: {short:.2f} s; 20,000: {long:.2f} s, {long / short:.1f} x")
+    print(f"5,000 files: {short:.2f} s; 50,000: {long:.2f} s, {long / short:.1f} x")
 
     with zipfile.ZipFile(scratch / "large.whl", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as wheel:
         wheel.write(site / "torch/lib/libtorch_cuda.so", "libtorch_cuda.so")
@@ -93,7 +96,7 @@ def growth_and_memory(site, scratch):
         "a wheel of libtorch_cuda.so": scratch / "large.whl",
         "a wheel with the longest index allowed": scratch / "crowded.whl",
         "the largest payload allowed": library_holding(scratch / "payload.so", payload),
-        "20,000 files with device code": many,
+        "50,000 files with device code": many,
     }
     for label, path in inputs.items():
         print(f"private memory, {label}: {python(SAMPLE_MEMORY, path, '--gpu=90', '--json').stdout.strip()} MB")
@@ -106,8 +109,8 @@ def live_check(site):
 
 
 def main():
-    own = not os.path.exists(TOOLS / "torch-cuda") and find_spec("torch")
-    site = Path(own.origin).parents[1] if own else tool_file("torch-cuda")
+    own = find_spec("torch")
+    site = Path(own.origin).parents[1] if own else from_pypi("torch==2.11.0")
     live_check(site)
     with tempfile.TemporaryDirectory() as scratch:
         growth_and_memory(site, Path(scratch))

@@ -32,6 +32,13 @@ def test_a_healthy_job_is_the_same_and_silent(name):
         assert [image for image in report["images"] if image["damage"]] == []
 
 
+def test_eager_loading_asks_for_every_image_and_is_still_silent():
+    need_module("torch")
+    code = "import gpushim, torch; x = torch.ones(6, 7, device='cuda'); print(int((x @ x.T)[0].sum()))"
+    result = python(code, CUDA_MODULE_LOADING="EAGER")
+    assert (result.stdout, result.loud) == ("42\n", [])
+
+
 def test_importing_leaves_cuda_to_a_forked_child():
     need_module("torch")
     result = python("""

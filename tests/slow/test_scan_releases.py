@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.libraries import from_pypi
 from support.process import STAND_IN, python
 from support.scanning import Scanned
 from support.tools import tool_file
@@ -16,7 +17,7 @@ MEET_THE_GPU = """
 
 
 def test_pytorch_scans_clean_for_the_gpus_that_it_supports():
-    scanned = Scanned(tool_file("torch-cuda"), "--gpu=A100,H100", "--driver=13.0", "--require=runnable")
+    scanned = Scanned(from_pypi("torch==2.11.0"), "--gpu=A100,H100", "--driver=13.0", "--require=runnable")
     assert (scanned.status, scanned.loud) == (0, [])
     assert scanned.files["libtorch_cuda.so"]["package"] == "torch 2.11.0"
     for name in ("libtorch_cuda.so", "libcufft.so.12", "libnccl.so.2", "libcudnn_cnn.so.9"):
@@ -24,13 +25,13 @@ def test_pytorch_scans_clean_for_the_gpus_that_it_supports():
 
 
 def test_pytorch_is_unrunnable_on_a_gpu_that_it_dropped():
-    scanned = Scanned(tool_file("torch-cuda/torch"), "--gpu=V100")
+    scanned = Scanned(from_pypi("torch==2.11.0") / "torch", "--gpu=V100")
     assert (scanned.status, scanned.of("libtorch_cuda.so")) == (1, ["unrunnable"])
 
 
 @pytest.mark.parametrize(("gpu", "warned"), [(80, False), (90, False), (70, True)])
 def test_pytorch_in_a_live_process(gpu, warned):
-    site = tool_file("torch-cuda")
+    site = from_pypi("torch==2.11.0")
     libraries = [site / "torch/lib/libtorch_cuda.so", *sorted(site.glob("nvidia/cudnn/lib/libcudnn*.so.9"))]
     result = python(MEET_THE_GPU, STAND_IN, STAND_IN, *libraries, preload=True, STAND_IN_GPUS=gpu)
     assert result.status == 0, result

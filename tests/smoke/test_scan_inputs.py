@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from support.device_code import COMPRESSED, cuda_library, cuda_object, fatbin, image, library_holding, place
-from support.process import cli, run
+from support.process import cli, python, run
 from support.scanning import Scanned
 
 
@@ -200,3 +200,12 @@ def test_any_truncation_is_named_and_no_corruption_stops_the_scan(tmp_path, seed
     scanned = Scanned(folder, "--gpu=75,90", "--driver=12.4")
     assert cut <= {name for _, code, name in scanned.loud if code == "invalid-image"}
     assert len(scanned.files) > 200
+
+
+def test_too_many_files_are_refused_by_name(tmp_path):
+    code = "import sys; from gpushim import _cli, _scanner; _scanner.MAX_FILES = 2; sys.exit(_cli.main(sys.argv[1:]))"
+    for count, status in enumerate([0, 0, 2]):
+        (tmp_path / f"{count}.ptx").write_text(".version 8.0\n.target sm_80\n.entry k() {}")
+        result = python(code, "scan", tmp_path, "--gpu=90")
+        assert result.status == status
+    assert "more than 2 files" in result.stderr

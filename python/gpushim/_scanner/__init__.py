@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from . import _scan
-from ._output import UsageError, apply_ignore, new_finding
-from ._records import Finding, Record, Severity
-from ._scan_inputs import Input, environment_directories, walk
-from ._scan_run_paths import check_run_path
-from ._targets import NAMES, parse_driver, parse_gpus
+from .. import _scan
+from .._output import UsageError, apply_ignore, new_finding
+from .._records import Finding, Record, Severity
+from .._targets import NAMES, parse_driver, parse_gpus
+from .inputs import Input, environment_directories, walk
+from .run_paths import check_run_path
 
 REQUIREMENTS = ("native", "runnable")
 RUNS = ("native", "jit")
@@ -21,6 +21,8 @@ SEVERITIES = ("error", "warning", "note")
 NOT_READ = {"foreign": "is", "harmless": "is", "unreadable": "cannot be read:"}
 # For each code and severity. A package may hold ten thousand cubins.
 MAX_LISTED = 1000
+# With device code. This many fit in 100 MB.
+MAX_FILES = 50_000
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def make_request(gpu: str | int | Iterable[str | int] | None, driver: str | None
     if require:
         raise UsageError("--require needs --gpu, so that its answer does not depend on the machine")
 
-    from ._machine import probe
+    from .._machine import probe
 
     machine = probe(30)
     gpus: dict[int, str] = {}
@@ -122,7 +124,7 @@ class Scanner:
         for file in files:
             suffixes = (".whl", ".zip") if file.named else ".whl"
             if file.path.lower().endswith(suffixes) and os.path.isfile(file.path):
-                from ._scan_wheels import members  # zipfile takes as long to import as a large library to scan
+                from .wheels import members  # zipfile takes as long to import as a large library to scan
 
                 self.progress(file.shown)
                 yield from members(file)
@@ -179,6 +181,8 @@ class Scanner:
             self._add(_with_details(Finding.from_dict(record), package=self._package_of(file), found=found))
 
     def _judge(self, file: Input, contents: _scan.File, summary: dict[str, Any]) -> None:
+        if len(self.files) == MAX_FILES:
+            raise UsageError(f"more than {MAX_FILES:,} files have device code; scan fewer directories at a time")
         package = self._package_of(file)
         is_library = summary["kind"] != "image"
         verdicts = {}

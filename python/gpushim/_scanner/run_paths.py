@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from ._output import new_finding
-from ._records import Finding
-from ._scan_inputs import Input
+from .._output import new_finding
+from .._records import Finding
+from .inputs import Input
 
 
 def check_run_path(entries: list[str], file: Input) -> Iterator[Finding]:

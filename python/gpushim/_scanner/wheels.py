@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
-from ._scan_inputs import NEVER_CODE, Input
+from .inputs import NEVER_CODE, Input
 
 MAX_MEMBER = 8 << 30
 MAX_TOTAL = 32 << 30

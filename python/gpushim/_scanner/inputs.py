@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ._output import UsageError
+from .._output import UsageError
 
 # Nine in ten files of an environment end so, and opening each is slow on a network file system.
 NEVER_CODE = tuple(
