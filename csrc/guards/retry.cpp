@@ -155,8 +155,9 @@ Cause likely_cause(Result result, Stage stage) {
     return {"the nvidia_uvm kernel module is likely in a bad state, as after a suspend",
             "have an administrator run `rmmod nvidia_uvm && modprobe nvidia_uvm`"};
   }
-  return {"the driver likely cannot reach the GPU",
-          "have an administrator check `nvidia-smi`, and `dmesg` for Xid messages"};
+  return {
+      "the driver likely cannot reach the GPU",
+      "start the job again; if that fails too, have an administrator check `nvidia-smi`, and `dmesg` for Xid messages"};
 }
 
 // One call's tries, and the findings about them.
@@ -211,7 +212,9 @@ class Attempt {
 
   void finish(Result result) const {
     end_episode(step_);
-    if (result == driver::success) {
+    if (result != driver::success) {
+      give_up(cat(", and then with ", driver::describe(result), ", which waiting cannot cure"));
+    } else {
       journal::record(finding("retry-recovered", Severity::warning,
                               cat(", and worked at try ", tries_, ", after ", seconds(Clock::now() - start_)),
                               "nothing, unless it keeps happening on this host"));
@@ -222,9 +225,10 @@ class Attempt {
     const bool allowed = options().retry > 0s;
     const Severity severity = allowed ? Severity::error : Severity::note;
     if (journal::repeat("retry-exhausted", cause(), severity)) return;
-    const std::string outcome = tries_ > 1 ? cat(", ", tries_, " times in ", seconds(Clock::now() - start_), ending)
-                                : allowed  ? "; the time for retries is already spent"
-                                           : "; retries are off";
+    const std::string outcome = tries_ > 1
+                                    ? cat(ending, " (", tries_, " tries in ", seconds(Clock::now() - start_), ')')
+                                : allowed ? "; the time for retries is already spent"
+                                          : "; retries are off";
     const Cause likely = likely_cause(failure_, step_.stage);
     Finding exhausted = finding("retry-exhausted", severity, outcome, likely.help);
     exhausted.details.push_back({"why", likely.why});

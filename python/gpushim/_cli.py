@@ -6,7 +6,9 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
+from typing import NoReturn
 
 from . import __version__, _offline
 from ._output import UsageError, add_output_arguments
@@ -23,30 +25,39 @@ COMMANDS = {
     "explain": "explain a finding's code",
 }
 WITHOUT_FINDINGS = {"run", "path"}
+# Asking for the terminal's width imports three compression libraries.
+FORMATTER = partial(argparse.HelpFormatter, width=100)
+
+
+def _show_usage(argv: Sequence[str]) -> NoReturn:
+    parser = argparse.ArgumentParser(prog="gpushim", description="Survive and explain faults in GPU jobs.")
+    parser.add_argument("--version", action="version", version=f"gpushim {__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparsers.add_parser(name, help=summary)
+    parser.parse_args(argv)
+    parser.error("the command must come first")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog="gpushim", description="Survive and explain faults in GPU jobs.")
-    parser.add_argument("--version", action="version", version=f"gpushim {__version__}")
-    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
-        # Only the chosen one is imported, since `run` is in front of every rank of a job.
-        if name in argv[:1]:
-            command = import_module(f".commands.{name}", __package__)
-            command.add_arguments(subparser)
-            subparser.set_defaults(run=command.run)
-            if name not in WITHOUT_FINDINGS:
-                add_output_arguments(subparser)
-    args = parser.parse_args(argv)
+    # Only the chosen command is imported and set up, since `run` is in front of every rank of a job.
+    if not argv or argv[0] not in COMMANDS:
+        _show_usage(argv)
+    name = argv[0]
+    command = import_module(f".commands.{name}", __package__)
+    parser = argparse.ArgumentParser(f"gpushim {name}", description=COMMANDS[name], formatter_class=FORMATTER)
+    command.add_arguments(parser)
+    if name not in WITHOUT_FINDINGS:
+        add_output_arguments(parser)
+    args = parser.parse_args(argv[1:])
 
     # End quietly under `| head`, and on Ctrl-C, as other commands do.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        status: int = args.run(args)
+        status: int = command.run(args)
     except UsageError as error:
-        print(f"gpushim {args.subcommand}: {_offline.printable(str(error))}", file=sys.stderr)
+        print(f"gpushim {name}: {_offline.printable(str(error))}", file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

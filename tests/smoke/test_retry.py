@@ -120,6 +120,13 @@ def test_one_limit_covers_an_episode_until_the_failing_call_succeeds():
     assert result.only("retry-exhausted")["severity"] == "error"
 
 
+def test_a_failure_that_turns_into_a_lasting_one_is_not_lost():
+    result = with_driver("show(start())", fail="cuCtxCreate=999x1,cuCtxCreate=1", **FOREVER)
+    finding = result.only("retry-exhausted")
+    assert (result.json(), finding["details"]["error"]) == ([1], 999)
+    assert "then with 1 (CUDA_ERROR_INVALID_VALUE)" in finding["summary"]
+
+
 def test_a_limit_of_zero_never_retries():
     result = with_driver("show(start())", fail="cuInit=999x1", GPUSHIM_RETRY=0)
     assert (result.json(), result.stderr) == ([999], "")
