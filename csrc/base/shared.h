@@ -6,11 +6,14 @@
 // deadlock against a preloaded allocator's own.
 #pragma once
 
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
+#include <stdexcept>
 
 namespace gpushim {
 
@@ -19,7 +22,7 @@ enum class AfterFork { reset, keep };
 template <class T, AfterFork after_fork = AfterFork::reset>
 class Shared {
   struct Unlock {
-    std::atomic<pid_t>* holder;
+    std::atomic<uint64_t>* holder;
     void operator()(T* /*value*/) const { holder->store(0, std::memory_order_release); }
   };
 
@@ -30,6 +33,8 @@ class Shared {
   Locked lock() {
     for (int spins = 0;; ++spins) {
       if (Locked locked = try_lock()) return locked;
+      // A signal handler has interrupted the holder, and called exit(), say.
+      if (holder_ == token()) throw std::runtime_error("re-entered");
       // Yielding alone would never let a holder of lower real-time priority finish.
       spins < 64 ? sched_yield() : usleep(50);
     }
@@ -37,15 +42,18 @@ class Shared {
 
   // Null when a thread of this process holds the lock.
   Locked try_lock() {
-    const pid_t self = getpid();
-    const pid_t previous = holder_.exchange(self, std::memory_order_acq_rel);
-    if (previous == self) return Locked(nullptr, Unlock{&holder_});
+    const uint64_t mine = token();
+    const auto self = static_cast<pid_t>(mine >> 32);
+    uint64_t previous = 0;
+    while (!holder_.compare_exchange_strong(previous, mine, std::memory_order_acq_rel)) {
+      if (previous >> 32 == mine >> 32) return Locked(nullptr, Unlock{&holder_});
+    }
     const bool torn = previous != 0;
     if (node_ == nullptr || torn || (after_fork == AfterFork::reset && node_->pid != self)) {
       try {
         node_ = new Node{T{}, self, node_};
       } catch (...) {
-        holder_.store(torn ? previous : 0, std::memory_order_release);
+        holder_.store(previous, std::memory_order_release);
         throw;
       }
     }
@@ -53,12 +61,17 @@ class Shared {
   }
 
  private:
+  // The pid, then enough of the thread's address to tell threads apart.
+  static uint64_t token() {
+    return static_cast<uint64_t>(getpid()) << 32 | static_cast<uint32_t>(pthread_self() >> 12);
+  }
+
   struct Node {
     T value;
     pid_t pid;
     Node* abandoned;  // kept reachable, or a leak checker would change the host's exit status
   };
-  std::atomic<pid_t> holder_{0};
+  std::atomic<uint64_t> holder_{0};
   Node* node_ = nullptr;
 };
 

@@ -119,5 +119,5 @@ const gpushim_value* gpushim_get(const gpushim_value* record, const char* name) 
 
 void gpushim_free(const gpushim_value* root) {
   GPUSHIM_FORWARD(gpushim_free, root);
-  delete static_cast<const Tree*>(root);
+  shielded([&] { delete static_cast<const Tree*>(root); });
 }

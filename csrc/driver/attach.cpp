@@ -36,9 +36,9 @@ void redirect_symbols(const loader::Object& driver) {
   int count = 0;
   for (const Hook& hook : hooks()) {
     const Elf64_Sym* symbol = driver.elf.definition(hook.name);
-    // Seen again without a reload, in a child that was forked in the middle of a scan.
-    if (symbol != nullptr && !driver.elf.contains(driver.elf.address(*symbol))) continue;
-    *hook.original = symbol != nullptr ? driver.elf.address(*symbol) : 0;
+    // A driver that is taken for a new one, but was not reloaded, is redirected already.
+    const uintptr_t address = symbol != nullptr ? driver.elf.address(*symbol) : 0;
+    if (address != hook.wrapper()) *hook.original = address;
     if (symbol == nullptr) continue;
     if (loader::redirect(driver, *symbol, hook.wrapper())) {
       ++count;
@@ -99,7 +99,6 @@ class Attacher final : public loader::Listener {
     if (object.map != attached) return;
     attached = nullptr;
     set_driver_range(0, 0);
-    for (const Hook& hook : hooks()) *hook.original = 0;
     note_detached();
   }
 };

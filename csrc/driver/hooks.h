@@ -11,7 +11,7 @@ namespace gpushim::driver {
 struct Hook {
   std::string_view name;
   uintptr_t (*wrapper)();
-  std::atomic<uintptr_t>* original;  // 0 while no driver is attached, or when it lacks the function
+  std::atomic<uintptr_t>* original;  // 0 when the latest driver lacks the function
 };
 
 std::span<const Hook> hooks();

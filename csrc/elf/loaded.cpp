@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 namespace gpushim::elf {
 namespace {
@@ -103,6 +104,16 @@ void Loaded::read_dynamic(const Elf64_Dyn* entries) {
   // Relative relocations come first and name no symbol. A large library has a million.
   relocations_ = table(DT_RELA, DT_RELASZ);
   relocations_ = relocations_.subspan(std::min(relative_count, relocations_.size()));
+}
+
+bool Loaded::operator==(const Loaded& other) const {
+  const auto layout = [](const Loaded& view) {
+    return std::tuple(view.start_, view.end_, view.segments_.size(), view.soname_.data(), view.soname_.size(),
+                      view.symbols_, view.strings_, view.gnu_hash_, view.sysv_hash_, view.versions_,
+                      view.needed_versions_, view.defined_versions_, view.relocations_.data(), view.relocations_.size(),
+                      view.plt_relocations_.data(), view.plt_relocations_.size());
+  };
+  return layout(*this) == layout(other);
 }
 
 int Loaded::protection(uintptr_t address) const {

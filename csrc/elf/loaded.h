@@ -40,6 +40,9 @@ class Loaded {
  public:
   Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments);
 
+  // Whether both have the same extent and tables. It reads no memory, so either may be stale.
+  bool operator==(const Loaded& other) const;
+
   [[nodiscard]] uintptr_t base() const { return base_; }
   [[nodiscard]] uintptr_t start() const { return start_; }
   [[nodiscard]] uintptr_t end() const { return end_; }

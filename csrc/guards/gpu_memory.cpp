@@ -9,6 +9,7 @@
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
+#include "options/current.h"
 #include "system/nvml.h"
 
 namespace gpushim::guards {
@@ -32,12 +33,15 @@ class GpuMemory final : public Guard {
     if (result != driver::out_of_memory || !creating) return;
     const auto device = driver::device_at(call.device ? call.device : driver::current_device());
     if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
+    // Loading NVML takes the loader's lock. Another thread may hold that in a constructor, while it waits for the
+    // runtime's lock, which this call holds. The next report names the holders then.
+    const bool may_deadlock = loader::other_thread_loaded_within(options().retry + std::chrono::minutes(1));
     journal::record({code,
                      Severity::error,
                      cat(device->label(), " has too little free memory for a new ",
                          call.stage == driver::Stage::stream ? "stream" : "context"),
                      help,
-                     {{"holders", sys::memory_holders(device->uuid)},
+                     {{"holders", may_deadlock ? Value("see `nvidia-smi`") : Value(sys::memory_holders(device->uuid))},
                       {"call", call.name},
                       {"device", device->index},
                       {"gpu_uuid", device->uuid}},
@@ -58,6 +62,10 @@ class GpuMemory final : public Guard {
   }
 
   void investigate() const override {
+    for (const driver::Device& device : driver::status().devices) {
+      if (journal::has(code, device.uuid))
+        journal::amend(code, device.uuid, {{"holders", sys::memory_holders(device.uuid)}});
+    }
     if (!journal::has(code, allocation_cause)) return;
     const std::set<int> used = driver::activity().devices_used;
     std::vector<std::string> holders;

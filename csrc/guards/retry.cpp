@@ -3,7 +3,7 @@
 // It has to be done at the driver: the runtime keeps its first cuInit failure for good. Nothing else is ever retried.
 // Frameworks recover from a failed allocation, load, launch or collective themselves, and need the answer at once.
 
-#include <poll.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <atomic>
@@ -84,21 +84,27 @@ void end_episode(const Step& step) {
   if (const auto current = episode.lock(); *current && (*current)->step == step) current->reset();
 }
 
-// While it lives, a handled SIGINT or SIGTERM is kept for the next pause, so that one arriving during a driver call
-// still ends the wait. One without a handler ends the process, as ever.
+// While it lives, a handled SIGINT or SIGTERM is kept back, so that one arriving during a driver call still ends the
+// wait. The host's handler runs afterwards. One without a handler ends the process, as ever.
 class Interruptible {
  public:
-  Interruptible() : block_(handled()) {}
-
-  // Returns false when interrupted. Other signals, SIGCHLD among them, are delivered after the pause.
-  [[nodiscard]] bool pause(Clock::duration length) const {
-    sigset_t mask;
-    sigfillset(&mask);
+  Interruptible() : watched_(handled()), block_(watched_) {
     for (const int signal : {SIGINT, SIGTERM}) {
-      if (!block_.was_blocked(signal)) sigdelset(&mask, signal);
+      if (block_.was_blocked(signal)) sigdelset(&watched_, signal);  // the host collects these itself
     }
-    const timespec time{length / 1s, length % 1s / 1ns};
-    return ppoll(nullptr, 0, &time, &mask) == 0 || errno != EINTR;
+  }
+
+  // Returns false when interrupted. Other signals, SIGCHLD among them, are handled as usual meanwhile.
+  [[nodiscard]] bool pause(Clock::duration length) const {
+    for (const auto end = Clock::now() + length; length > 0s; length = end - Clock::now()) {
+      const timespec time{length / 1s, length % 1s / 1ns};
+      siginfo_t info{};
+      const int signal = sigtimedwait(&watched_, &info, &time);
+      if (signal < 0) continue;
+      syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), signal, &info);
+      return false;
+    }
+    return true;
   }
 
  private:
@@ -112,6 +118,7 @@ class Interruptible {
     return set;
   }
 
+  sigset_t watched_;
   sys::SignalBlock block_;
 };
 
@@ -211,10 +218,10 @@ class Attempt {
   }
 
   void finish(Result result) const {
-    end_episode(step_);
     if (result != driver::success) {
       give_up(cat(", and then with ", driver::describe(result), ", which waiting cannot cure"));
     } else {
+      end_episode(step_);
       journal::record(finding("retry-recovered", Severity::warning,
                               cat(", and worked at try ", tries_, ", after ", seconds(Clock::now() - start_)),
                               "nothing, unless it keeps happening on this host"));

@@ -5,6 +5,7 @@
 
 #include <sys/mman.h>
 
+#include <map>
 #include <set>
 
 #include "base/shared.h"
@@ -29,7 +30,7 @@ constexpr size_t max_when_suspect = 8192;
 
 struct Checked {
   std::set<int> archs;
-  std::set<std::pair<int, std::string>> files;
+  std::map<uintptr_t, std::set<int>> files;  // by their start
 };
 
 constinit Shared<Checked> checked;
@@ -65,8 +66,8 @@ bool is_worth_telling(const image::Judgement& judgement, bool read_in_full) {
 }
 
 void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target) {
-  const bool is_vdso = !mapping.name.empty() && mapping.name.find('/') == std::string::npos;
-  if (is_vdso || !checked.lock()->files.emplace(device.arch, mapping.name).second) return;
+  const bool has_file = mapping.name.empty() || mapping.name.find('/') != std::string::npos;  // the vDSO has none
+  if (!has_file || !checked.lock()->files[mapping.header].insert(device.arch).second) return;
   const sys::MappedFile mapped(mapping.name.empty() ? "/proc/self/exe" : mapping.name);
   // Or each header would bring its neighbourhood in from the disk.
   madvise(const_cast<char*>(mapped.bytes().data()), mapped.bytes().size(), MADV_RANDOM);
@@ -92,8 +93,12 @@ class WholeLibraries final : public Guard {
     const auto device = call.stage == driver::Stage::context ? driver::device_at(call.device) : std::nullopt;
     if (!device || !checked.lock()->archs.insert(device->arch).second) return;
     const image::Target target = driver::target_of(*device);
-    for (const loader::Mapping& mapping : loader::loaded_files()) check(mapping, *device, target);
+    for (const loader::Mapping& mapping : loader::loaded_files()) {
+      if (loader::live_file_at(mapping.header)) check(mapping, *device, target);
+    }
   }
+
+  void unloaded(const loader::Object& object) const override { checked.lock()->files.erase(object.elf.start()); }
 
   void loaded(const loader::Load& load) const override {
     for (const int index : driver::activity().devices_used) {

@@ -4,7 +4,9 @@
 
 #include "base/shared.h"
 #include "base/text.h"
+#include "elf/file.h"
 #include "system/files.h"
+#include "system/memory.h"
 
 namespace gpushim::loader {
 namespace {
@@ -18,6 +20,15 @@ std::string absolute(const std::string& path) {
   return cat(sys::real_path(std::string(directory_name(path))), '/', file_name(path));
 }
 
+// A relative name means nothing after a chdir. A descriptor's may come to mean a file of the host's, and opening and
+// closing that would drop the host's locks on it.
+std::string lasting_name(const std::string& name) {
+  if (!name.starts_with("/proc/") && !name.starts_with("/dev/fd/"))
+    return name.starts_with('/') ? name : absolute(name);
+  const std::string target = sys::real_path(name);
+  return target != name ? target : cat("(descriptor ", file_name(name), ')');
+}
+
 }  // namespace
 
 std::string Mapping::path() const { return name.empty() ? sys::real_path("/proc/self/exe") : absolute(name); }
@@ -27,6 +38,11 @@ std::optional<Mapping> file_at(uintptr_t address) {
   auto found = map->upper_bound(address);
   if (found == map->begin() || address >= (--found)->second.end) return std::nullopt;
   return found->second;
+}
+
+std::optional<Mapping> live_file_at(uintptr_t address) {
+  auto mapping = file_at(address);
+  return mapping && elf::has_magic(sys::readable(pointer_to<void>(mapping->header), SELFMAG)) ? mapping : std::nullopt;
 }
 
 std::vector<Mapping> loaded_files() {
@@ -39,13 +55,12 @@ std::vector<Mapping> loaded_files() {
 }
 
 void add_mappings(const elf::Loaded& object, const std::string& name) {
-  // A relative name means nothing after a chdir.
-  const std::string lasting = name.starts_with('/') ? name : absolute(name);
+  const std::string lasting = lasting_name(name);
   const auto map = mappings.lock();
   for (const Elf64_Phdr& segment : object.segments()) {
     if (segment.p_type != PT_LOAD || (segment.p_flags & PF_R) == 0) continue;
     const uintptr_t start = object.base() + segment.p_vaddr;
-    (*map)[start] = {lasting, start + segment.p_memsz};
+    (*map)[start] = {lasting, start + segment.p_memsz, object.start()};
   }
 }
 

@@ -13,8 +13,9 @@
 namespace gpushim::loader {
 
 struct Mapping {
-  std::string name;  // empty for the executable
-  uintptr_t end;     // of the segment
+  std::string name;      // empty for the executable
+  uintptr_t end;         // of the segment
+  uintptr_t header = 0;  // the object's ELF header
 
   // Absolute, and without "..". It asks the file system, so keep it off paths that run often.
   [[nodiscard]] std::string path() const;
@@ -22,6 +23,8 @@ struct Mapping {
 
 // A library stays listed from its dlclose until the next load.
 std::optional<Mapping> file_at(uintptr_t address);
+// As file_at, but it makes sure that the library is still there, for a system call.
+std::optional<Mapping> live_file_at(uintptr_t address);
 // One for each object.
 std::vector<Mapping> loaded_files();
 

@@ -1,10 +1,13 @@
 #include "loader/load_hook.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <unordered_set>
+#include <utility>
 
 #include "base/shared.h"
 #include "base/text.h"
@@ -15,15 +18,10 @@
 namespace gpushim::loader {
 namespace {
 
-struct Counters {
-  unsigned long long loads = 0;    // NOLINT(google-runtime-int): dl_phdr_info's own type
-  unsigned long long unloads = 0;  // NOLINT(google-runtime-int)
-};
-
 struct Table {
   Objects objects;
-  Counters seen;
-  const link_map* last = nullptr;
+  uint64_t loads = 0;  // dlpi_adds at the last scan
+  size_t maps = 0;     // how many there were then
 };
 
 // The hook only tries this lock. The loader's own keeps scans apart, so it is busy only on re-entry from an allocator,
@@ -31,17 +29,27 @@ struct Table {
 constinit Shared<Table, AfterFork::keep> table;
 constinit std::span<const Listener* const> subscribers;
 constinit std::atomic<void (*)()> displaced_hook{nullptr};
+constinit std::atomic<bool> chaining{false};
+constinit std::atomic<pthread_t> last_loader{0};
+constinit std::atomic<std::chrono::steady_clock::time_point> last_load_time{};
 constinit std::atomic<const link_map*> cached_core{nullptr};
 
-Counters read_counters() {
-  Counters counters;
+// It counts failed loads too, and those of other namespaces.
+uint64_t count_loads() {
+  uint64_t loads = 0;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* data) {
-        *static_cast<Counters*>(data) = {info->dlpi_adds, info->dlpi_subs};
+        *static_cast<uint64_t*>(data) = info->dlpi_adds;
         return 1;
       },
-      &counters);
-  return counters;
+      &loads);
+  return loads;
+}
+
+const link_map* map_at(const void* address) {
+  Dl_info info{};
+  void* map = nullptr;
+  return dladdr1(address, &info, &map, RTLD_DL_LINKMAP) != 0 ? static_cast<const link_map*>(map) : nullptr;
 }
 
 const link_map* first_map(const link_map* map) {
@@ -51,28 +59,32 @@ const link_map* first_map(const link_map* map) {
 
 const link_map* core_map() {
   if (cached_core == nullptr) {
-    Dl_info info{};
-    void* map = nullptr;
-    dladdr1(&cached_core, &info, &map, RTLD_DL_LINKMAP);
-    find_scopes(first_map(static_cast<const link_map*>(map)));
-    cached_core = static_cast<const link_map*>(map);
+    const link_map* map = map_at(&cached_core);
+    find_scopes(first_map(map));
+    cached_core = map;
   }
   return cached_core;
 }
 
-void forget_unloaded(Table& state, uintptr_t caller) {
+// The first map of the caller's load, unless that load is known already and has only reached its next library. One that
+// is closed and opened again often gets the same addresses, and shows by calling the hook a second time.
+const link_map* start_of_new_load(const Objects& known, uintptr_t caller) {
+  const link_map* map = map_at(pointer_to<void>(caller));
+  const Object* object = known.of(map);
+  if (map == nullptr || (object != nullptr && object->describes(map) && !object->announced)) return nullptr;
+  const Scope* scope = load_scope(map);
+  return scope != nullptr ? scope->maps[0] : map;
+}
+
+// Only the last `loads` maps can be new, so only those are compared closely.
+void forget_unloaded(Table& state, uintptr_t caller, size_t maps, uint64_t loads) {
   std::unordered_set<const Object*> alive;
-  // A library that is closed and opened again often gets the same addresses. It shows by calling the hook twice.
-  const Object* calling = state.objects.at(caller);
-  std::vector<const link_map*> maps;
-  for (const link_map* map = first_map(core_map()); map != nullptr; map = map->l_next) maps.push_back(map);
-  if (calling != nullptr && calling->announced && std::ranges::count(maps, calling->map) != 0) {
-    const Scope* scope = load_scope(calling->map);
-    maps.erase(std::ranges::find(maps, scope != nullptr ? scope->maps[0] : calling->map), maps.end());
-  }
-  for (const link_map* map : maps) {
+  const link_map* new_load = start_of_new_load(state.objects, caller);
+  for (const link_map* map = first_map(core_map()); map != nullptr; map = map->l_next) {
+    const bool surely_old = maps-- > loads;
+    if (map == new_load && !surely_old) break;
     const Object* object = state.objects.of(map);
-    if (object != nullptr && object->elf.base() == map->l_addr && object->name == map->l_name) alive.insert(object);
+    if (object != nullptr && (surely_old || object->describes(map))) alive.insert(object);
   }
   std::vector<const Object*> gone;
   for (const Object& object : state.objects.all()) {
@@ -84,17 +96,21 @@ void forget_unloaded(Table& state, uintptr_t caller) {
   }
 }
 
-std::vector<const Object*> add_new_objects(Table& state, uintptr_t caller, Counters now) {
-  // While nothing is unloaded, all that is new follows the last map seen.
-  const bool only_grown = state.last != nullptr && now.unloads == state.seen.unloads;
-  if (!only_grown) forget_unloaded(state, caller);
+std::vector<const Object*> add_new_objects(Table& state, uintptr_t caller, uint64_t all_loads) {
+  const uint64_t loads = all_loads - std::exchange(state.loads, all_loads);
+  const link_map* first_new = nullptr;
+  size_t maps = 0;
+  for (const link_map* map = first_map(core_map()); map != nullptr; map = map->l_next) {
+    if (maps++ == state.maps) first_new = map;
+  }
+  // dlpi_subs would tell this without the walk, but glibc miscounts it once there is a second namespace.
+  const bool only_grown = maps == std::exchange(state.maps, maps) + loads;
+  if (!only_grown && !state.objects.all().empty()) forget_unloaded(state, caller, maps, loads);
   std::vector<const Object*> added;
-  for (const link_map* map = only_grown ? state.last : first_map(core_map()); map != nullptr; map = map->l_next) {
-    state.last = map;
+  for (const link_map* map = only_grown ? first_new : first_map(core_map()); map != nullptr; map = map->l_next) {
     if (state.objects.of(map) != nullptr) continue;
     if (const Object* object = state.objects.add(map)) added.push_back(object);
   }
-  state.seen = now;
   return added;
 }
 
@@ -156,8 +172,11 @@ void watch(std::span<const Listener* const> listeners) {
     journal::add_gap("this C library's lookup order is unreadable: lazy bindings go unchecked");
   const auto state = table.lock();
   subscribers = listeners;
-  const auto added = add_new_objects(*state, 0, read_counters());
-  for (const Object* object : added) state->objects.of(object->map)->announced = true;
+  const auto added = add_new_objects(*state, 0, count_loads());
+  // The libraries that came in with the core have yet to start.
+  for (const Object* object : added) {
+    state->objects.of(object->map)->announced = load_scope(object->map) != load_scope(core_map());
+  }
   claim_hook(state->objects);
   announce(state->objects, added, nullptr);
 }
@@ -167,21 +186,38 @@ void object_starting(uintptr_t caller) {
   if (!state || subscribers.empty()) return;
   // Start-up objects call without the loader's lock, while a constructor's thread may be inside dlopen.
   if (const Object* known = state->objects.at(caller); known != nullptr && known->at_start_up) return;
-  const Counters now = read_counters();
-  const auto added =
-      now.loads == state->seen.loads ? std::vector<const Object*>() : add_new_objects(*state, caller, now);
+  const uint64_t loads = count_loads();
+  const auto added = loads == state->loads ? std::vector<const Object*>() : add_new_objects(*state, caller, loads);
+  last_loader = pthread_self();
+  last_load_time = std::chrono::steady_clock::now();
   Object* calling = state->objects.at(caller);
   if (calling != nullptr) calling->announced = true;
   announce(state->objects, added, calling);
 }
 
 void call_displaced_hook() {
-  if (const auto hook = displaced_hook.load()) hook();
+  const auto hook = displaced_hook.load();
+  // It may well chain back to this one.
+  if (hook == nullptr || chaining.exchange(true)) return;
+  hook();
+  chaining = false;
+}
+
+bool other_thread_loaded_within(std::chrono::steady_clock::duration time) {
+  const pthread_t thread = last_loader;
+  return thread != 0 && thread != pthread_self() && std::chrono::steady_clock::now() - last_load_time.load() < time;
 }
 
 int unseen_objects() {
   std::vector<uintptr_t> starts;
   starts.reserve(1 << 14);  // nothing may throw through the loader's frames
+  // A child that is forked during the walk would inherit the loader's list locked. Nothing here allocates, so this
+  // fork handler cannot wait on an allocator's.
+  static constinit std::mutex walking;
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once,
+               [] { pthread_atfork([] { walking.lock(); }, [] { walking.unlock(); }, [] { walking.unlock(); }); });
+  std::unique_lock lock(walking);
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* data) {
         auto& list = *static_cast<std::vector<uintptr_t>*>(data);
@@ -191,6 +227,7 @@ int unseen_objects() {
         return list.size() == list.capacity() ? 1 : 0;
       },
       &starts);
+  lock.unlock();
   return static_cast<int>(std::ranges::count_if(starts, [](uintptr_t start) { return !file_at(start); }));
 }
 

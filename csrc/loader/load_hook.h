@@ -5,6 +5,7 @@
 // it.
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <string>
 
@@ -48,6 +49,9 @@ void watch(std::span<const Listener* const> listeners);
 void object_starting(uintptr_t caller);
 // Calls the definition of the hook that ours displaced, such as that of a program built with -pg.
 void call_displaced_hook();
+
+// If not, no other thread can have been holding the loader's lock in a constructor for less than that time.
+bool other_thread_loaded_within(std::chrono::steady_clock::duration time);
 
 // How many of the objects loaded now have not been seen, since nothing in their load called the hook.
 int unseen_objects();

@@ -44,6 +44,10 @@ Segments segments_of(const link_map* map) {
 
 std::string Object::path() const { return file_at(elf.start()).value_or(Mapping{name, 0}).path(); }
 
+bool Object::describes(const link_map* live) const {
+  return live->l_addr == elf.base() && live->l_name == name && elf::Loaded(live->l_addr, segments_of(live)) == elf;
+}
+
 Object* Objects::at(uintptr_t address) const {
   const auto found = by_end_.upper_bound(address);
   return found != by_end_.end() && address >= found->second.start ? found->second.object : nullptr;

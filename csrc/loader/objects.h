@@ -20,6 +20,8 @@ struct Object {
   bool announced = false;  // its _init has called the hook
 
   [[nodiscard]] std::string path() const;
+  // Whether a live map has this object's place, name and layout. A rebuilt file may have the first two.
+  [[nodiscard]] bool describes(const link_map* live) const;
 };
 
 struct Binding {

@@ -1,6 +1,7 @@
 #include "system/memory.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,12 +17,11 @@ namespace {
 
 uintptr_t page_of(uintptr_t address) { return address & -static_cast<uintptr_t>(getpagesize()); }
 
-// The kernel copies the signal set before it rejects the operation, so the error tells and nothing changes. Unlike
-// process_vm_readv, no sandbox forbids this call; unlike mincore, it notices a guard page.
+// The kernel reads the word to compare it, and with nobody to wake or move, nothing changes. Unlike process_vm_readv,
+// no sandbox forbids this call; unlike mincore, it notices a guard page.
 bool can_read(uintptr_t address) {
-  constexpr size_t kernel_set_size = 8;
-  const uintptr_t word = address & -kernel_set_size;
-  return word != 0 && syscall(SYS_rt_sigprocmask, -1, word, nullptr, kernel_set_size) != 0 && errno == EINVAL;
+  const uintptr_t word = address & -sizeof(uint32_t);
+  return word != 0 && (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, word, 0) >= 0 || errno == EAGAIN);
 }
 
 }  // namespace

@@ -119,6 +119,21 @@ def test_a_full_card_is_waited_for_and_then_its_holders_are_named():
     assert "gpu-memory-full" not in with_driver("start()", fail="cuCtxCreate=2x1", **options).codes
 
 
+def test_nvml_waits_for_the_report_while_another_thread_may_be_loading():
+    code = """
+        import threading
+        loader = threading.Thread(target=ctypes.CDLL, args=[sys.argv[1]])
+        loader.start(), loader.join()
+        start()
+        show("nvidia-ml" in open("/proc/self/maps").read(), len(gpushim.report().findings[-1].details["holders"]))
+    """
+    options = {"GPUSHIM_RETRY": 0, "LD_LIBRARY_PATH": with_nvml()}
+    assert with_driver(code, build("libsome.so", "nested_loader.c"), fail="cuCtxCreate=2", **options).json() == [
+        False,
+        2,
+    ]
+
+
 def test_a_failed_allocation_is_a_note_and_nvml_waits_for_the_report():
     then = 'show("nvidia-ml" in open("/proc/self/maps").read(), gpushim.report().findings[0].details["holders"])'
     result = logging(

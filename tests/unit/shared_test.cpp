@@ -30,5 +30,11 @@ TEST(Shared, AChildThatInheritsTheLockNeitherHangsNorSeesAHalfMadeChange) {
   EXPECT_EQ(value_in_child(state), 0);
 }
 
+TEST(Shared, AThreadThatMeetsItsOwnLockFailsAndDoesNotHang) {
+  static Shared<int> state;
+  const auto held = state.lock();
+  EXPECT_THROW(state.lock(), std::runtime_error);
+}
+
 }  // namespace
 }  // namespace gpushim

@@ -19,8 +19,7 @@ constexpr size_t max_linked_inputs = 4096;
 
 Bytes bytes_at(uintptr_t address, uint64_t size) {
   // Probing faults every page in. Inside a loaded file the segment's end is known, and only headers get touched.
-  const auto mapping = loader::file_at(address);
-  if (mapping && !sys::readable(pointer_to<void>(address), 1).empty()) {
+  if (const auto mapping = loader::live_file_at(address)) {
     return {pointer_to<const char>(address), std::min<uint64_t>(size, mapping->end - address)};
   }
   return sys::readable(pointer_to<void>(address), std::min(size, max_image_size));
@@ -76,7 +75,7 @@ HandedOver read_handed_over(const driver::Call& call, const driver::ImageLoad& l
   if (load.path != nullptr) return {{sys::real_path(load.path), 0}, Place::file, nullptr, std::move(parsed)};
   // With a shared runtime the caller is always libcudart, so the image's own address comes first.
   const auto wrapper = wrapper_at(load.data);
-  if (auto holder = loader::file_at(wrapper ? wrapper->fatbin : address_of(load.data))) {
+  if (auto holder = loader::live_file_at(wrapper ? wrapper->fatbin : address_of(load.data))) {
     return {std::move(*holder), Place::embedded, load.data, std::move(parsed)};
   }
   return {loader::file_at(call.caller).value_or(loader::Mapping{}), Place::memory, nullptr, std::move(parsed)};
