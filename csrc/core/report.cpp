@@ -94,7 +94,7 @@ std::string text_of(const Value& report) {
   for (const Value& device : items(report["devices"])) {
     line("GPU " + device["index"].text(), cat(device["name"].text(), ", ", device["arch"].text()));
   }
-  line("created", cat(covered["contexts"].text(), " contexts, ", covered["streams"].text(), " streams"));
+  line("created", cat("contexts ", covered["contexts"].text(), ", streams ", covered["streams"].text()));
   line("images", summarise_images(report["images"]));
   line("allocator", report["allocator"]["name"].text());
   for (const Value& gap : items(covered["gaps"])) line("not seen", gap.text());

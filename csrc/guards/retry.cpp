@@ -130,7 +130,8 @@ Clock::duration jittered(Clock::duration pause) {
 
 std::string seconds(Clock::duration time) {
   const auto tenths = (time + 50ms) / 100ms;
-  return time < 995ms ? cat(time / 1ms, " ms") : cat(tenths / 10, tenths % 10 != 0 ? cat('.', tenths % 10) : "", " s");
+  return time < 995ms ? cat((time + 500us) / 1ms, " ms")
+                      : cat(tenths / 10, tenths % 10 != 0 ? cat('.', tenths % 10) : "", " s");
 }
 
 struct Cause {
@@ -230,7 +231,8 @@ class Attempt {
 
   void give_up(std::string_view ending) const {
     const bool allowed = options().retry > 0s;
-    const Severity severity = allowed ? Severity::error : Severity::note;
+    // Someone who turns retries off expects failures, unless an error is to end the job.
+    const Severity severity = allowed || options().strict_errors ? Severity::error : Severity::note;
     if (journal::repeat("retry-exhausted", cause(), severity)) return;
     const std::string outcome = tries_ > 1
                                     ? cat(ending, " (", tries_, " tries in ", seconds(Clock::now() - start_), ')')

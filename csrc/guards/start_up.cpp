@@ -31,9 +31,10 @@ constexpr std::string_view shared_runtime = "libcudart";
 constinit Shared<std::map<std::string, int>> runtimes;
 constinit Shared<std::optional<loader::Mapping>, AfterFork::keep> initialiser;
 
-// The shared runtime, and libc's pthread_once beneath it, only ever act for someone else.
+// The shared runtime, libc's pthread_once beneath it, and libffi only ever act for someone else.
 bool acts_for_others(const loader::Mapping& file) {
-  constexpr std::array<std::string_view, 4> names = {shared_runtime, "libc.so", "libpthread.so", "libgpushim.so"};
+  constexpr auto names =
+      std::to_array<std::string_view>({shared_runtime, "libc.so", "libpthread.so", "libffi", "libgpushim.so"});
   return std::ranges::any_of(names, [&](std::string_view name) { return file_name(file.name).starts_with(name); });
 }
 

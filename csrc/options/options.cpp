@@ -194,12 +194,20 @@ std::string_view unquoted(std::string_view value) {
 // The option that an unknown GPUSHIM_* name was meant to be. Null for others' names, such as a module system's.
 const OptionSpec* intended_option(std::string_view name) {
   constexpr size_t prefix = std::string_view("gpushim").size();
-  std::string word = lower(name.substr(prefix));
-  std::erase(word, '_');
+  const std::string rest = lower(name.substr(prefix));
+  const auto words = split(rest, "_");
+  const std::string_view word = words.empty() ? "" : words[0];
+  constexpr auto synonyms = std::to_array<std::pair<std::string_view, std::string_view>>({{"off", ""},
+                                                                                          {"disable", ""},
+                                                                                          {"disabled", ""},
+                                                                                          {"enable", ""},
+                                                                                          {"retries", "retry"},
+                                                                                          {"logdir", "log"},
+                                                                                          {"healing", "heal"}});
+  const auto* synonym = std::ranges::find(synonyms, word, &std::pair<std::string_view, std::string_view>::first);
+  const std::string_view meant = synonym != synonyms.end() ? synonym->second : word;
   for (const OptionSpec& spec : table) {
-    const bool meant =
-        spec.flag.empty() ? word.empty() : word.starts_with(spec.flag.substr(0, 4)) || is_misspelling(word, spec.flag);
-    if (meant) return &spec;
+    if (spec.flag.empty() ? meant.empty() : is_misspelling(meant, spec.flag)) return &spec;
   }
   return nullptr;
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -55,7 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     # End quietly under `| head`, and on Ctrl-C, as other commands do.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
+        if sys.stdout is None and name != "run":
+            raise UsageError("stdout is closed")
         status: int = command.run(args)
+    except OSError as error:  # such as a full disk; status 1 would read as a finding
+        print(f"gpushim {name}: {_offline.printable(str(error))}", file=sys.stderr, flush=True)
+        os._exit(2)  # or Python would fail again to flush stdout, and change the status
     except UsageError as error:
         print(f"gpushim {name}: {_offline.printable(str(error))}", file=sys.stderr)
         return error.status

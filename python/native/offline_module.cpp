@@ -1,6 +1,7 @@
 // gpushim._offline: the rules that commands share with the core, and the work that has no place in a preloaded library.
 
 #include <pybind11/pybind11.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "convert.h"
@@ -57,6 +58,10 @@ void bind_options(py::module_& module) {
       if (!spec.flag.empty()) rows.emplace_back(Value::List{spec.flag, spec.variable, spec.help});
     }
     return to_python(rows);
+  });
+  module.def("is_enabled", [] {
+    std::vector<Finding> problems;
+    return read_options(environ, problems).enabled;
   });
   module.def("normalise_option", [](const std::string& flag, const py::str& value) {
     const Options options = with_option(flag, value);

@@ -33,6 +33,12 @@ def test_julia_exits_cleanly(name):
     code = "using LinearAlgebra; print(round(Int, det([2 0; 0 21] * I)))"
     result = cli("run", "--allocator", name, "--", program("julia"), "--startup-file=no", "-e", code)
     assert (result.status, result.stdout, result.codes) == (0, "42", ["allocator-healed"])
+    assert result.stderr == ""
+
+
+def test_it_is_refused_when_nothing_would_heal():
+    result = cli("run", "--allocator", "jemalloc", "--", "echo", "ran", GPUSHIM="off")
+    assert (result.status, result.stdout, "GPUSHIM is off" in result.stderr) == (2, "", True)
 
 
 @pytest.mark.parametrize(

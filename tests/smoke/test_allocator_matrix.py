@@ -69,5 +69,6 @@ def test_healing_cures_every_shared_allocator_and_breaks_nothing(matrix):
     print(f"{len(cured)} cells are cured")
     for cell, (crashes, _, healed) in matrix.items():
         if crashes and cell.plugin in {*SHARED, "none", "after libc", "thin"}:
-            assert (healed.status, {finding["code"] for finding in healed.loud}) == (0, {"allocator-healed"}), cell
+            assert (healed.status, "allocator-healed" in healed.codes) == (0, True), cell
+            assert "warning[allocator-mismatch]" not in healed.stderr, cell
         assert crashes or healed.status == 0, cell

@@ -2,10 +2,11 @@
 
 import json
 import re
+import sys
 
 import pytest
 
-from support.process import CORE, ROOT, SELFTEST, STAND_IN, cli
+from support.process import CORE, ROOT, SELFTEST, STAND_IN, cli, run
 
 
 def test_run_passes_its_flags_as_variables(tmp_path):
@@ -44,6 +45,18 @@ def test_bad_usage_names_its_cause(arguments, status, words):
     result = cli(*arguments)
     assert (result.status, result.stdout) == (status, "")
     assert words in result.stderr
+
+
+def test_run_starts_a_script_without_a_first_line(tmp_path):
+    (tmp_path / "job").write_text('echo "$1"')
+    (tmp_path / "job").chmod(0o755)
+    assert cli("run", "--", "./job", "a b", cwd=tmp_path).stdout == "a b\n"
+
+
+@pytest.mark.parametrize("command", ["explain >/dev/full", "explain --json >/dev/full", "path >/dev/full", "path >&-"])
+def test_output_that_cannot_be_written_is_not_a_finding(command):
+    result = run("sh", "-c", f"{sys.executable} -m gpushim {command}")
+    assert (result.status, result.stderr.count("\n")) == (2, 1)
 
 
 def test_path():

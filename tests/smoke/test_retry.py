@@ -130,6 +130,7 @@ def test_a_failure_that_turns_into_a_lasting_one_is_not_lost():
 def test_a_limit_of_zero_never_retries():
     result = with_driver("show(start())", fail="cuInit=999x1", GPUSHIM_RETRY=0)
     assert (result.json(), result.stderr) == ([999], "")
+    assert with_driver("start()", fail="cuInit=999x1", GPUSHIM_RETRY=0, GPUSHIM_STRICT=1).status == 86
 
 
 def signalled_once_waiting(number):

@@ -60,10 +60,12 @@ std::string advice_on(const char* entry) {
 TEST(Options, MisspeltNamesAreToldFromOthers) {
   EXPECT_EQ(advice_on("GPUSHIM_RETRIES=3"), "did you mean GPUSHIM_RETRY?");
   EXPECT_EQ(advice_on("GPUSHIM_LOG_DIR=/x"), "did you mean GPUSHIM_LOG?");
+  EXPECT_EQ(advice_on("GPUSHIM_DISABLE=1"), "did you mean GPUSHIM?");
   EXPECT_EQ(advice_on("gpushim_heal=1"), "did you mean GPUSHIM_HEAL?");
   EXPECT_EQ(advice_on("GPUSHIM_SRTICT=1"), "did you mean GPUSHIM_STRICT?");
-  for (const char* entry : {"GPUSHIM_HOME=/x", "GPUSHIM_LIB=/x", "GPUSHIM_DIR=/x", "GPUSHIM_PREFIX=/x",
-                            "GPUSHIM_PATH=/x", "GPUSHIM_LOADED=1", "GPUSHIM_RETYR=", "GPU=1", "GPUSHIM"}) {
+  for (const char* entry :
+       {"GPUSHIM_HOME=/x", "GPUSHIM_LIB=/x", "GPUSHIM_DIR=/x", "GPUSHIM_PREFIX=/x", "GPUSHIM_PATH=/x",
+        "GPUSHIM_LOADED=1", "GPUSHIM_LOGIN_NODE=1", "GPUSHIM_HEALTHCHECK=1", "GPUSHIM_RETYR=", "GPU=1", "GPUSHIM"}) {
     EXPECT_EQ(advice_on(entry), "") << entry;
   }
 }

@@ -45,6 +45,9 @@ Error try_healing(const loader::Load& load, const std::vector<Split>& splits, He
 void report_healed(const Split& split, const loader::Load& load) {
   Finding finding = describe_split(split, load);
   finding.code = "allocator-healed";
+  // Under an allocator of the user's choice, every deep-bound library is rebound as a matter of course.
+  if (allocator_name(*split.foreign) == "glibc" && split.reason == Split::Reason::deep_bound)
+    finding.severity = Severity::note;
   finding.summary = cat(file_name(split.library->path()), " was rebound from ", heap_label(*split.foreign), " to ",
                         heap_label(*split.usual));
   finding.help = "nothing; GPUSHIM_IGNORE=allocator-healed hides this";

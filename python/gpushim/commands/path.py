@@ -13,4 +13,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     sys.stdout.buffer.write(os.fsencode(core_path()) + b"\n")
+    sys.stdout.buffer.flush()
     return 0

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import signal
 from pathlib import Path
+from typing import NoReturn
 
 from .. import _offline
 from .._output import UsageError, option_type
@@ -15,7 +17,7 @@ SWITCHES = {"heal", "strict"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "gpushim run [options] -- COMMAND..."
+    parser.usage = "gpushim run [options] -- COMMAND...   (after a bare --strict or --heal, the -- is needed)"
     for flag, variable, summary in _offline.option_table():
         parser.add_argument(
             f"--{flag}",
@@ -39,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("no command was given; write it after --, as in `gpushim run -- python train.py`")
     environment = _own_environment()
     if args.allocator is not None:
+        if not _offline.is_enabled():
+            raise UsageError("--allocator needs healing, and GPUSHIM is off; drop one of the two")
         from .._allocators import with_allocator  # slow to import, and seldom wanted
 
         environment["LD_PRELOAD"] = with_allocator(environment.get("LD_PRELOAD", ""), args.allocator)
@@ -49,12 +53,20 @@ def run(args: argparse.Namespace) -> int:
     # Python ignores this and SIGPIPE for itself, and an ignored signal would outlive the exec.
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, with_core(environment))
+        _become(command, with_core(environment))
     except OSError as error:
-        # The shell's statuses.
-        raise UsageError(
-            f"{command[0]}: {error.strerror}", 127 if isinstance(error, FileNotFoundError) else 126
-        ) from None
+        status = 127 if isinstance(error, FileNotFoundError) else 126  # the shell's
+        raise UsageError(f"{command[0]}: {error.strerror}", status) from None
+
+
+def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A script without a #! line, which a shell runs itself.
+    os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], environment)
 
 
 def _own_environment() -> dict[str, str]:
