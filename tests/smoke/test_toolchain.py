@@ -356,3 +356,35 @@ def test_a_missing_nvcc_fails_the_command_and_is_only_a_skipped_check_for_others
     code = "from gpushim._toolchain import check; r = check(); print(r.findings, len(r.skipped), r.summary)"
     assert python(code, CUDA_HOME="/nowhere").stdout == "[] 1 no usable nvcc\n"
     assert re.fullmatch(r"\[\] 0 nvcc 13\.\d, gcc [\d.]+\n", python(code).stdout)
+
+
+@pytest.mark.parametrize("value", ["ccache gcc", "gcc -m64", " gcc", ""])
+def test_a_cc_that_pytorch_would_give_nvcc_whole(value, nvcc12, site, tmp_path):
+    assert review(nvcc12, CC=value)["codes"] == []
+    install_pytorch(site, "12.0")
+    report = review(nvcc12, "--archs", "9.0", CC=value)
+    assert report["codes"] == [("host-compiler", "error")]
+    assert not [reason for reason in report["skipped"] if "compiler" in reason]
+    assert compile_with(tmp_path, nvcc12, "-ccbin", value).status != 0
+    settings = report["settings"]["environment"]
+    assert f"set CC to {settings['CC']};" in report["findings"][0]["help"]
+    assert "CXX" not in settings
+    assert compile_with(tmp_path, nvcc12, "-ccbin", settings["CC"]).status == 0
+    assert review(nvcc12, **settings)["codes"] == []
+    beside_cmakes = review(nvcc12, CC=value, CUDAHOSTCXX="g++")
+    assert beside_cmakes["codes"] == [("host-compiler", "warning")]
+    assert beside_cmakes["settings"]["environment"]["CC"] == settings["CC"]
+
+
+def test_a_launcher_in_cudahostcxx(nvcc13):
+    report = review(nvcc13, CUDAHOSTCXX="ccache g++")
+    assert report["codes"] == [("host-compiler", "error")]
+    assert report["settings"]["environment"]["CUDAHOSTCXX"] == shutil.which("g++")
+    assert review(nvcc13, CUDAHOSTCXX="g++ -m64")["codes"] == []
+
+
+@pytest.mark.parametrize(("typed", "images", "shown"), [("9.0", ["sm_90"], "sm_90"), ("all", [], "all (from --archs)")])
+def test_the_list_is_shown_without_an_nvcc(typed, images, shown):
+    result = cli("toolchain", "--archs", typed, CUDA_HOME="/nope")
+    assert (result.status, result.stdout.splitlines()[0]) == (2, f"architectures: {shown}")
+    assert cli("toolchain", "--json", "--archs", typed, CUDA_HOME="/nope").json()["archs"] == images

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from .._records import Finding
 from . import arch_rules, builds, compilers, nvcc, pytorch, standards, toolkit_rules
 from .arch_rules import ArchRules
-from .archs import ordered
+from .archs import ArchList, ordered
 from .builds import Build
 from .host_rules import HostRules
 from .programs import Choice, Unusable, dotted, version_of
@@ -32,6 +32,7 @@ class Review:
     skipped: list[str] = field(default_factory=list)  # why a check could not run
     tools: list[Tool] = field(default_factory=list)
     images: list[str] = field(default_factory=list)  # what the architecture list stands for
+    listed: str | None = None  # that list as it was given
     standard: int | None = None  # the oldest that PyTorch's headers take
     settings: Settings | None = None
     nvcc_problem: str | None = None
@@ -64,7 +65,11 @@ def check(
         driver,
     )
     review = Review(standard=torch.standard if torch else None)
-    build = builds.stated()
+    if request := wishes.request:
+        review.listed = f"{request.text} (from {request.origin})"
+        # What `all` and `native` stand for is added once nvcc has answered.
+        review.images = ordered(request.parsed.images) if isinstance(request.parsed, ArchList) else []
+    build = builds.stated(has_pytorch=torch is not None)
     try:
         if build:
             _review_builds(review, build, wishes)
@@ -130,7 +135,7 @@ def _review_builds(review: Review, build: Build, wishes: _Wishes) -> None:
     review.tools = _tools(build)
     if cxx := builds.cxx():
         review.tools.append(_compiler("C++ compiler", cxx))
-    review.skipped += _gaps(build, review)
+    review.skipped += _gaps(build.mended, review)
 
     own = _tools(build)
     others = {}
@@ -175,7 +180,7 @@ def _same(one: Tool, other: Tool) -> bool:
 
 
 def _gaps(build: Build, review: Review) -> Iterator[str]:
-    blamed = {finding.details.get("file") for finding in review.findings if finding.code == "host-compiler"}
+    blamed = {finding.details.get("file") or "" for finding in review.findings if finding.code == "host-compiler"}
     for tool in review.tools:
         if tool.version is None and tool.path not in blamed:
             yield f"the {tool.role}: {tool.path} is neither gcc nor clang"
@@ -192,7 +197,13 @@ def _settings(build: Build, others: list[Build], wishes: _Wishes) -> Settings:
         build = Build(Choice(better.path, "CUDACXX"), build.ccbin)
     # With that nvcc in all of them, build systems differ only in what they give it as its host compiler.
     variants = [build, *(Build(build.compiler, other.ccbin) for other in others)]
+    mended = {each.host.origin: each.mended.host.path for each in variants if each.mended is not each}
+    variants = [each.mended for each in variants]
+    build = variants[0]
     misfit = any(finding.severity == "error" for each in variants for finding in wishes.judge_compilers(each))
     rules = wishes.host_rules(build)
     images = wishes.arch_rules(build).working(wishes.request)
-    return spell(build, images, rules.standard, rules.better if misfit else None, pin_nvcc=pin_nvcc)
+    settings = spell(build, images, rules.standard, rules.better if misfit else None, pin_nvcc=pin_nvcc)
+    for name, path in mended.items():
+        settings.environment.setdefault(name, path)
+    return settings

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from . import nvcc
-from .programs import Choice, named_by, on_path, variable
+from .programs import Choice, named_by, on_path, variable, verbatim
 
 NVCC_FLAGS = ["NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"]
 
@@ -37,17 +37,28 @@ class Build:
         default = named_by("NVCC_CCBIN") or on_path("gcc") or Choice("gcc", "PATH")
         return Choice(used or default.path, default.origin)
 
+    @cached_property
+    def mended(self) -> Build:
+        """With the compiler alone, where nvcc chokes on the rest of a variable such as CC="ccache gcc"."""
+        if not self.ccbin or not self.dry_run.failure:
+            return self
+        meant = named_by(self.ccbin.origin) or Build(self.compiler, None).host
+        if meant.path == self.ccbin.path:
+            return self
+        return Build(self.compiler, Choice(meant.path, self.ccbin.origin))
 
-def stated() -> Build | None:
+
+def stated(*, has_pytorch: bool) -> Build | None:
     """What the variables ask for, taken together."""
     compiler = named_by("CUDACXX") or _pytorch_nvcc()
-    return Build(compiler, named_by("CUDAHOSTCXX") or named_by("CC")) if compiler else None
+    ccbin = _cmake_ccbin() or (_pytorch_ccbin() if has_pytorch else named_by("CC"))
+    return Build(compiler, ccbin) if compiler else None
 
 
 def of_build_systems(*, has_pytorch: bool) -> dict[str, Build]:
     picks = {
-        "CMake": (named_by("CUDACXX") or on_path("nvcc") or _under("CUDA_PATH"), named_by("CUDAHOSTCXX")),
-        "PyTorch": (_pytorch_nvcc() if has_pytorch else None, named_by("CC")),
+        "CMake": (named_by("CUDACXX") or on_path("nvcc") or _under("CUDA_PATH"), _cmake_ccbin()),
+        "PyTorch": (_pytorch_nvcc() if has_pytorch else None, _pytorch_ccbin()),
     }
     return {system: Build(compiler, ccbin) for system, (compiler, ccbin) in picks.items() if compiler}
 
@@ -55,6 +66,16 @@ def of_build_systems(*, has_pytorch: bool) -> dict[str, Build]:
 def cxx() -> Choice | None:
     """The compiler of a build's .cpp files."""
     return named_by("CXX") or on_path("c++")
+
+
+def _cmake_ccbin() -> Choice | None:
+    """CMake gives nvcc the first word, even if that is a launcher."""
+    return named_by("CUDAHOSTCXX", launchers=())
+
+
+def _pytorch_ccbin() -> Choice | None:
+    """PyTorch gives nvcc all of CC as one argument."""
+    return verbatim("CC")
 
 
 def _pytorch_nvcc() -> Choice | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._output import new_finding
@@ -62,6 +63,10 @@ class HostRules:
         return None
 
     def judge_host(self) -> Iterator[Finding]:
+        if self.build.mended is not self.build:
+            yield self._not_one_program()
+            yield from replace(self, build=self.build.mended).judge_host()
+            return
         choice, failure = self.build.host, self.build.dry_run.failure
         compiler = None
         with suppress(Unusable):
@@ -84,6 +89,18 @@ class HostRules:
             return
         if compiler and self.too_old(compiler):
             yield self._too_old(choice, compiler)
+
+    def _not_one_program(self) -> Finding:
+        given = self.build.host
+        return new_finding(
+            "host-compiler",
+            "error",
+            f"nvcc takes one program as its host compiler, but {given.origin} is {os.environ[given.origin]!r}",
+            f"set {given.origin} to {self.build.mended.host.path}; a launcher such as ccache can go in CXX, "
+            "PYTORCH_NVCC or CMAKE_CUDA_COMPILER_LAUNCHER",
+            file=given.path or None,
+            evidence=self.build.dry_run.failure,
+        )
 
     def _too_old(self, choice: Choice, compiler: Compiler) -> Finding:
         return self._finding(choice, compiler, f"{compiler} is too old for {self.floor(compiler.family)[1]}")

@@ -52,7 +52,8 @@ def describe(path: str) -> Nvcc:
 @cache
 def dry_run(path: str, host_compiler: str | None) -> DryRun:
     """This takes in all that steers nvcc: NVCC_CCBIN, NVCC_PREPEND_FLAGS, a wrapper, a gcc in its own directory."""
-    worked, text = ask(path, "--dryrun", *(["-ccbin", host_compiler] if host_compiler else []), "-c", "gpushim.cu")
+    ccbin = [] if host_compiler is None else ["-ccbin", host_compiler]
+    worked, text = ask(path, "--dryrun", *ccbin, "-c", "gpushim.cu")
     profile = dict(re.findall(r"^#\$ (\w+)=(.*)$", text, re.M))
     command = re.search(r'^#\$ ((?:"[^"]*"|[^\s"])+) .* -E -x c\+\+ ', text, re.M)
     host = command[1].replace('"', "") if command else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+from collections.abc import Container
 from dataclasses import dataclass
 
 from .._child import run_child
@@ -32,7 +33,7 @@ def variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def named_by(name: str) -> Choice | None:
+def named_by(name: str, launchers: Container[str] = LAUNCHERS) -> Choice | None:
     """The program in a variable such as CXX="ccache g++ -m64". It need not exist."""
     program = variable(name)
     if not program:
@@ -42,8 +43,14 @@ def named_by(name: str) -> Choice | None:
             words = shlex.split(program)
         except ValueError:
             words = []
-        program = next((word for word in words if os.path.basename(word) not in LAUNCHERS), program)
+        program = next((word for word in words if os.path.basename(word) not in launchers), program)
     return Choice(shutil.which(program) or program, name)
+
+
+def verbatim(name: str) -> Choice | None:
+    """A variable's whole value as one path, even if it is empty."""
+    value = os.environ.get(name)
+    return None if value is None else Choice(shutil.which(value) or value, name)
 
 
 def on_path(name: str) -> Choice | None:

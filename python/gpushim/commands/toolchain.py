@@ -73,7 +73,7 @@ def _show(review: Review, gpus: list[str], findings: list[Finding]) -> None:
     ]
     if review.standard:
         rows.append(("PyTorch needs", f"C++{review.standard} or later"))
-    rows.append(("architectures", ", ".join(review.images) or "not set, so the build chooses"))
+    rows.append(("architectures", ", ".join(review.images) or review.listed or "not set, so the build chooses"))
     if gpus:
         rows.append(("GPUs", ", ".join(gpus)))
     rows += [("not checked", reason) for reason in review.skipped]
