@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 TYPE_CHECKING = False
@@ -20,6 +21,7 @@ CUDA_ERROR = (
     r"|\bcudaError|\bCU(?:DA)?[A-Za-z]*Error\b|\bNCCL error|\bnccl\w+Error|Triton Error \[CUDA\]"
     r"|no kernel image|invalid device function|NVIDIA driver|No CUDA GPUs|no CUDA-capable|initialize CUDA"
     r"|CUDA driver|initialize backend 'cuda'|RESOURCE_EXHAUSTED: Out of memory"
+    r"|CUDA-capable device|error from cuda[A-Z]"
 )
 # Their messages quote the program's own names, which may be anything.
 QUOTING_NAMES = (AttributeError, FileNotFoundError, KeyError, ModuleNotFoundError, NameError, SyntaxError)
@@ -38,10 +40,16 @@ KINDS = {
 # Notes, since programs probe for a GPU and recover from failed allocations all the time. One that did not
 # recover is owed the cause.
 FATAL_NOTES = {
-    OUT_OF_MEMORY: {"gpu-memory-full"},
+    OUT_OF_MEMORY: {"gpu-memory-full", "retry-exhausted"},
+    # The other errors that would have been retried, had retries been on.
+    r"unknown.error|error_?unknown|busy or unavailable|devices?.?unavailable|OS call failed|operating.?system"
+    r"|system.?not.?(?:ready|yet)|(?:\b|_|error)MPS|not.?initialized|initialization.?(?:error|failed)": {
+        "retry-exhausted"
+    },
     r"NVIDIA driver|driver version|InsufficientDriver|No CUDA GPUs|no CUDA-capable|no.?device|initialize backend": {
         "no-driver",
         "no-visible-device",
+        "retry-exhausted",
     },
 }
 # Warnings that can explain any other error, or why nothing else does.
@@ -51,9 +59,11 @@ RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
 def explain(error: Exception) -> list[str]:
     """The notes that `error` lacks."""
     linked = list(_linked(error))
-    found = [finding for each in linked for finding in _related(each)]
+    related = [finding for each in linked for finding in _related(each)]
+    # An error that quotes its cause gives the same finding again, with other evidence.
+    found = {(each.code, each.summary, each.details.get("file")): each for each in related}
     shown = {note for each in linked for note in getattr(each, "__notes__", ())} if found else set()
-    return [note for note in list(dict.fromkeys(map(str, found)))[-MAX_NOTES:] if note not in shown]
+    return [note for note in list(map(str, found.values()))[-MAX_NOTES:] if note not in shown]
 
 
 def attach(error: object, notes: list[str]) -> None:
@@ -79,12 +89,30 @@ def _linked(error: Exception) -> Iterator[Exception]:
 def _related(error: Exception) -> list[Finding]:
     message = str(error)[:MAX_MESSAGE]
     # Of any type, since frameworks raise the loader's words again as their own.
-    if re.search(r"\.so(\.\d+)*: ", message) and (causes := _about_load(message, getattr(error, "path", None))):
+    if re.search(r"\.so(\.\d+)*: ", message) and (causes := _about_load(message, _asked_for(error, message))):
         return causes
     if isinstance(error, QUOTING_NAMES) or type(error).__module__ == "gpushim":
         return []
     text = f"{type(error).__name__} {message}"
     return _about_cuda(text) if re.search(CUDA_ERROR, text) else []
+
+
+def _asked_for(error: Exception, message: str) -> str | None:
+    """The library whose load failed, which the loader does not name when a dependency is missing."""
+    for each in _linked(error):
+        if str(each)[:MAX_MESSAGE] not in message:
+            continue
+        if isinstance(path := getattr(each, "path", None), str):
+            return path
+        trace = each.__traceback__
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        if trace and trace.tb_frame.f_globals.get("__name__") == "ctypes":
+            name = trace.tb_frame.f_locals.get("name")
+            if isinstance(name, (str, bytes, os.PathLike)):
+                return os.fsdecode(name)
+    by_cffi = re.search(r"cannot load library '(.+?)': ", message)
+    return by_cffi[1] if by_cffi else None
 
 
 def _about_load(message: str, path: str | None) -> list[Finding]:

@@ -5,7 +5,7 @@ import pytest
 
 from support.languages import HEALTHY, python, trainer
 from support.libraries import calling, defining, extension, library, on_python_path
-from support.process import run
+from support.process import STAND_IN, run
 
 NOTE = "gpushim: error[no-kernel-image]"
 NO_IMAGE = 'RuntimeError("CUDA error: no kernel image is available for execution on the device")'
@@ -124,3 +124,42 @@ def test_ipython(way, error, notes, tmp_path):
     result = run(sys.executable, "-m", "IPython", "--colors=nocolor", "-c", cell, **options)
     assert f"\n{error.partition('(')[0]}: " in result.stdout
     assert (result.stdout + result.stderr).count(NOTE) == notes
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "notes"),
+    [
+        (999, "CUDA unknown error - this may be due to an incorrectly set up environment", 1),
+        (999, "cudaErrorUnknown", 1),
+        (46, "CUDA-capable device(s) is/are busy or unavailable", 1),
+        (802, "Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized", 1),
+        (805, "CUDA_ERROR_MPS_CONNECTION_FAILED", 1),
+        (304, "CUDA driver initialization failed, you might not have a CUDA gpu.", 1),
+        (999, "CUDA error: device-side assert triggered", 0),
+        (999, "unknown error", 0),
+    ],
+)
+def test_a_failed_start_is_explained_with_retries_off(error, message, notes):
+    job = f"import gpushim, ctypes; ctypes.CDLL({str(STAND_IN)!r}).cuInit(0); raise RuntimeError({message!r})"
+    result = python(job, GPUSHIM_RETRY=0, STAND_IN_FAIL=f"cuInit={error}")
+    assert result.codes == ["retry-exhausted"]
+    assert result.stderr.count("gpushim: note[retry-exhausted]") == notes
+    assert "gpushim" not in python(job, GPUSHIM_RETRY=0).stderr.partition("RuntimeError: ")[2]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ctypes.CDLL('./libu.so')",
+        "ctypes.cdll.LoadLibrary(b'libu.so')",
+        "try: ctypes.PyDLL('./libu.so')\nexcept OSError as error: raise RuntimeError(f'no plugin: {error}')",
+        """raise OSError("cannot load library 'libu.so': libdep.so.1: cannot open shared object file: No such file")""",
+    ],
+)
+def test_the_library_that_needs_a_missing_one_is_named(statement, tmp_path):
+    gone = library(tmp_path / "libdep.so.1", defining("assist"))
+    user = library(tmp_path / "libu.so", calling("assist"), links=[gone])
+    gone.unlink()
+    result = python(f"import gpushim, ctypes\n{statement}", cwd=tmp_path, LD_LIBRARY_PATH=tmp_path)
+    assert result.stderr.count("[missing-library]") == result.stderr.count("]: libu.so needs libdep.so.1") == 1
+    assert str(user) in result.stderr

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 
+from .. import _offline
+from .._libraries import tidy, trace
 from .._records import Finding
 from .failure import Failure
 from .library import missing_library
@@ -32,5 +35,12 @@ def explain_load_error(message: str, path: str | None) -> list[Finding]:
     for line in message.splitlines():
         for pattern, explain in _CAUSES:
             if len(line) <= MAX_LINE and (match := re.search(pattern, line)):
-                return [explain(Failure(line.strip(), path), **match.groupdict())]
+                return [explain(Failure(line.strip(), path and _resolve(path)), **match.groupdict())]
     return []
+
+
+def _resolve(name: str) -> str:
+    """The file that dlopen takes for `name`, or else `name`, as the loader's message has it."""
+    if "/" in name:
+        return tidy(name) if os.path.isfile(name) else name
+    return trace(_offline.__file__, [name]).found.get(name, name)
