@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,8 @@ class Outcome:
 
 def seconds(timeout: float) -> float:
     """Checks a time-out that a user gave."""
+    if not isinstance(timeout, Real):
+        raise UsageError(f"the time-out must be a number of seconds, not {timeout!r}")
     if not 0 < timeout <= MAX_TIMEOUT:
         raise UsageError(f"the time-out must be above 0 and at most {MAX_TIMEOUT} seconds, not {timeout:g}")
     return timeout

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.libraries import EXTENSION, calling, defining, extension, library
-from support.process import cli, python
-from support.tools import system_library
+from support.process import cli, python, run
+from support.tools import program, system_library
 
 ROOMY_TLS = "glibc.rtld.optional_static_tls=16384"
 FREES_LIBCS_BLOCK = 'char* volatile text = strdup("made by libc"); free(text);'
@@ -149,6 +149,10 @@ def test_a_soname_is_searched_for():
         ("./absent.so", "No such file"),
         ("libabsent.so.1", "cannot open shared object file"),
         ("absent", "no such file or Python module"),
+        ("json.absent", "no such file or Python module"),
+        ("__main__", "no such file or Python module"),
+        ("folder", "no such file or Python module"),
+        ("/bin/ls", "not a shared library"),
         ("", "No such file"),
         (".", "not a regular file"),
         ("pipe.so", "not a regular file"),
@@ -160,6 +164,7 @@ def test_what_is_no_library_is_bad_input(tmp_path, name, words):
     os.mkfifo(tmp_path / "pipe.so")
     (tmp_path / "script.so").write_text("INPUT(libother.so)\n" * 10)
     (tmp_path / "empty.so").touch()
+    (tmp_path / "folder").mkdir()
     result = cli("load", name, cwd=tmp_path)
     assert (result.status, result.stdout) == (2, "")
     assert words in result.stderr
@@ -184,3 +189,46 @@ def test_the_python_call_survives_the_crash_and_leaves_no_finding_here(tmp_path)
         print([each.code for each in gpushim.load(pathlib.Path(sys.argv[1]), after="json")], gpushim.findings())
     """
     assert python(code, with_constructor(tmp_path, "abort();")).stdout == "['load-failed'] []\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("gcc -xc -c", "not a shared library"),
+        ("gcc -xc -no-pie", "not a shared library"),
+        ("nvcc -x cu -cubin", "it is GPU code"),
+    ],
+)
+def test_a_compilers_other_products_are_bad_input(tmp_path, command, words):
+    compiler, *flags = command.split()
+    (tmp_path / "source.c").write_text("int main(void) { return 0; }")
+    assert run(program(compiler), *flags, "source.c", "-o", "made.so", cwd=tmp_path).status == 0
+    result = cli("load", tmp_path / "made.so")
+    assert (result.status, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_a_library_for_another_processor_is_not_called_absent(tmp_path):
+    plugin = library(tmp_path / "libpower.so")
+    with plugin.open("r+b") as file:
+        file.seek(18)  # e_machine
+        file.write(bytes([21, 0]))
+    result = cli("load", plugin)
+    assert (result.status, "another processor" in result.stderr) == (2, True)
+
+
+def test_the_python_call_on_a_healthy_cuda_library_and_on_odd_arguments(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k() {}")
+    assert run(program("nvcc"), "-shared", "-Xcompiler=-fPIC", "k.cu", "-o", "libk.so", cwd=tmp_path).status == 0
+    code = """
+        import gpushim
+        print(gpushim.load(b"libk.so", after=None, timeout=None))
+        for name, timeout in [("libk.so", "5"), ("__main__", 5)]:
+            try: gpushim.load(name, timeout=timeout)
+            except ValueError as error: print(error)
+    """
+    assert python(code, cwd=tmp_path).stdout.splitlines() == [
+        "[]",
+        "the time-out must be a number of seconds, not '5'",
+        "__main__: no such file or Python module",
+    ]
