@@ -1,5 +1,6 @@
 """`gpushim report` on logs that the core wrote, and on those of made-up clusters."""
 
+import gzip
 import json
 import os
 import shutil
@@ -239,3 +240,35 @@ def test_text_from_logs_stays_text(tmp_path):
     assert "suspect-node" in printed
     assert not any(text in printed for text in ["\x1b", "\udcff", "[2J\n", "--exclude"])
     assert report(tmp_path)["exclude"] == ""
+
+
+@pytest.mark.parametrize("value", ["~/logs", '"~/logs"', " '{home}/logs' "])
+def test_the_variable_names_the_directory_that_the_core_wrote_to(tmp_path, value):
+    variables = {"HOME": tmp_path, "GPUSHIM_LOG": value.format(home=tmp_path)}
+    assert run(SELFTEST / "faulty_program", "start", STAND_IN, preload=True, **variables).status == 0
+    assert report(**variables)["processes"] == 1
+
+
+@pytest.mark.parametrize("value", ["", "off", "1"])
+def test_a_variable_that_names_no_directory(value):
+    result = cli("report", GPUSHIM_LOG=value)
+    assert (result.status, result.stdout) == (2, "")
+    assert "GPUSHIM_LOG" in result.stderr
+
+
+def test_paths_that_overlap_count_each_file_once(tmp_path):
+    shutil.copytree(FIRST_RELEASE, tmp_path / "logs/March")
+    (tmp_path / "logs/March/notes.txt").write_text("hello")
+    (tmp_path / "link").symlink_to("logs")
+    paths = ["logs/March", "link", tmp_path / "logs", next(tmp_path.glob("logs/March/*.jsonl"))]
+    assert report(*paths, cwd=tmp_path) == report(*reversed(paths), cwd=tmp_path) == report(tmp_path / "logs")
+
+
+def test_a_named_file_that_is_no_log_is_bad_input(tmp_path):
+    log = write_process(tmp_path, "n1", 1, 0, [fault()])
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(log.read_bytes()))
+    (tmp_path / "empty.jsonl").touch()
+    result = cli("report", log, tmp_path / "a.jsonl.gz")
+    assert (result.status, result.stdout) == (2, "")
+    assert "a.jsonl.gz: not a gpushim log" in result.stderr
+    assert report(log, tmp_path / "empty.jsonl")["processes"] == report(tmp_path)["processes"] == 1

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,23 +34,27 @@ class Skipped:
 
 def read(paths: Sequence[str], skipped: Skipped) -> Iterator[Iterator[Record]]:
     """The records of each file in turn. A file named in `paths` may have any name, and may be a pipe."""
-    for path in dict.fromkeys(map(os.path.normpath, paths)):
+    # A walk follows no link, so it meets a named path under this spelling, and leaves it to its own turn.
+    named = {os.path.realpath(path): path for path in paths}
+    for real, path in named.items():
         try:
             if os.path.isdir(path):
                 os.scandir(path).close()
-                yield from (_read_found(each, skipped) for each in _walk(path, skipped))
+                yield from (_read_found(each, skipped) for each in _walk(real, named, skipped))
             else:
-                yield _records(os.open(path, os.O_RDONLY), skipped, math.inf)
+                yield _read_named(path, skipped)
         except OSError as error:
             raise UsageError(f"{path}: {error.strerror}") from None
 
 
-def _walk(root: str, skipped: Skipped) -> Iterator[str]:
+def _walk(root: str, named: Container[str], skipped: Skipped) -> Iterator[str]:
     folders = [root]
     while folders:
         try:
             with os.scandir(folders.pop()) as entries:
                 for entry in entries:
+                    if entry.path in named:
+                        continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
                     elif entry.name.endswith(".jsonl") and entry.is_file(follow_symlinks=False):
@@ -61,33 +65,39 @@ def _walk(root: str, skipped: Skipped) -> Iterator[str]:
             skipped.unreadable += 1
 
 
+def _read_named(path: str, skipped: Skipped) -> Iterator[Record]:
+    foreign = skipped.files
+    try:
+        yield from _records(os.open(path, os.O_RDONLY), skipped, math.inf)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if skipped.files > foreign:
+        raise UsageError(f"{path}: not a gpushim log; if it is compressed, unpack it first")
+
+
 def _read_found(path: str, skipped: Skipped) -> Iterator[Record]:
     try:
         # Its owner may have put a link or a FIFO in its place since it was listed.
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            yield from _records(descriptor, skipped, MAX_BAD_START)
+        else:
+            os.close(descriptor)
+            skipped.files += 1
     except OSError:
         skipped.unreadable += 1
-        return
-    if stat.S_ISREG(os.fstat(descriptor).st_mode):
-        yield from _records(descriptor, skipped, MAX_BAD_START)
-    else:
-        os.close(descriptor)
-        skipped.files += 1
 
 
 def _records(descriptor: int, skipped: Skipped, patience: float) -> Iterator[Record]:
     is_log, bad = False, 0
-    try:
-        with open(descriptor, "rb") as file:
-            while (is_log or bad < patience) and (line := file.readline(MAX_LINE)):
-                if record := _parse(line):
-                    is_log = True
-                    yield record
-                elif not line.isspace():
-                    is_log = is_log or line.startswith(RECORD_START)
-                    bad += 1
-    except OSError:
-        skipped.unreadable += 1
+    with open(descriptor, "rb") as file:
+        while (is_log or bad < patience) and (line := file.readline(MAX_LINE)):
+            if record := _parse(line):
+                is_log = True
+                yield record
+            elif not line.isspace():
+                is_log = is_log or line.startswith(RECORD_START)
+                bad += 1
     if is_log:
         skipped.lines += bad
     elif bad:

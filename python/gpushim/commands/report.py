@@ -4,7 +4,7 @@ import argparse
 import os
 from dataclasses import asdict
 
-from .._offline import printable
+from .._offline import normalise_option, printable
 from .._output import UsageError, finish, render, say
 from .._records import Finding
 from .._report import ranges
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths = args.paths or [os.environ.get("GPUSHIM_LOG", "").strip()]
+    paths = args.paths or [_default_directory()]
     if not all(paths):
         raise UsageError("name the directory that the jobs had in GPUSHIM_LOG")
     merged = merge(paths, parse_since(args.since) if args.since is not None else "")
@@ -36,6 +36,13 @@ def run(args: argparse.Namespace) -> int:
         skipped=asdict(merged.skipped),
         exclude=exclude,
     )
+
+
+def _default_directory() -> str:
+    try:
+        return normalise_option("log", os.environ.get("GPUSHIM_LOG", ""))
+    except ValueError as error:
+        raise UsageError(f"GPUSHIM_LOG: {error}") from None
 
 
 def _show(merged: Merged, causes: list[Finding], suspects: list[Finding], exclude: str) -> None:
