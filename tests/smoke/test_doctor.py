@@ -160,3 +160,13 @@ def test_a_check_that_breaks_says_so_and_the_rest_go_on():
     lines = python(code).stdout.splitlines()
     assert "[skip] libraries      could not run: ZeroDivisionError: division by zero" in lines
     assert any(line.startswith("[ok]   hooks") for line in lines)
+
+
+def test_libraries_in_the_loaders_cache_are_found(tmp_path):
+    cublas = library(tmp_path / "system/libcublas.so.77")
+    ldconfig = tmp_path / "ldconfig"
+    ldconfig.write_text(f"#!/bin/sh\necho '\tlibcublas.so.77 (libc6,x86-64) => {cublas}'\n")
+    ldconfig.chmod(0o755)
+    assert doctor(PATH=tmp_path, LD_LIBRARY_PATH=None)[1]["libraries"]["summary"] == "libcublas.so.77"
+    cublas.unlink()
+    assert doctor(PATH=tmp_path, LD_LIBRARY_PATH=None)[1]["libraries"]["summary"].startswith("no cuDNN, cuBLAS")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import _offline
-from .._libraries import DRIVER_LIBRARIES, package_directories, trace
+from .._child import run_child
+from .._libraries import DRIVER_LIBRARIES, TRACE_TIMEOUT, package_directories, trace
 from .._loading import TIMEOUT, attempt
 from .._records import Finding
 from .check import Check
@@ -45,13 +47,14 @@ def conflicts(torch: str | None) -> Check:
             explained = {finding.details.get("family") for finding in real.findings}
             findings = real.findings + [each for each in findings if each.details["family"] not in explained]
     fronts = sorted(filter(FRONTS.fullmatch, chosen))
-    return Check((", ".join(fronts) or "no cuDNN, cuBLAS or cuSPARSE is installed here") + imported, findings)
+    absent = "no cuDNN, cuBLAS or cuSPARSE is in this environment or on the library path"
+    return Check((", ".join(fronts) or absent) + imported, findings)
 
 
 def _judge(chosen: dict[str, str], torch: str | None) -> list[Finding]:
     """Adds the other installed libraries to `chosen`, where the first file of each name stays, as in a process."""
     traced = set()
-    for front in _installed(torch):
+    for front in [*_installed(torch)] or _of_the_system():
         # cuDNN opens its parts later, so it is traced even if it has been chosen already.
         path = chosen.get(front.name, str(front))
         parts = _opened_parts(Path(path))
@@ -69,6 +72,15 @@ def _installed(torch: str | None) -> Iterator[Path]:
     for folder in [*([Path(torch, "lib")] if torch else []), *wheels, Path(sys.prefix, "lib"), *on_path]:
         with suppress(OSError):
             yield from (folder / name for name in sorted(os.listdir(folder)) if FRONTS.fullmatch(name))
+
+
+def _of_the_system() -> list[Path]:
+    """Those in the loader's cache, which an environment without copies of its own gets."""
+    ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
+    listing = run_child([ldconfig, "-p"], timeout=TRACE_TIMEOUT, watched=False).stdout if ldconfig else ""
+    fronts = [path for path in map(Path, re.findall(r" => (.+)", listing)) if FRONTS.fullmatch(path.name)]
+    machine = _offline.library_facts(_offline.__file__)["machine"]
+    return [path for path in fronts if _offline.library_facts(str(path))["machine"] == machine]
 
 
 def _opened_parts(front: Path) -> list[str]:
