@@ -38,6 +38,16 @@ bool holds_data(const elf::File::Section& section) {
          section.name != ".nv_fatbin" && section.name != "__nv_relfatbin" && section.name != ".eh_frame";
 }
 
+// These libraries are numbered as CUDA is. auditwheel renames them, as in libcudart-9335f6a2.so.12.8.90.
+std::optional<int> cuda_of_library(std::string_view name) {
+  const auto stem = name.substr(0, name.find_first_of("-."));
+  const size_t suffix = name.find(".so.");
+  if ((stem != "libcudart" && stem != "libcublas" && stem != "libcublasLt") || suffix == Bytes::npos)
+    return std::nullopt;
+  name.remove_prefix(suffix + 4);
+  return take_number(name);
+}
+
 }  // namespace
 
 Contents::Contents(Bytes bytes, bool may_be_ptx)
@@ -50,7 +60,7 @@ Contents::Contents(Bytes bytes, bool may_be_ptx)
     read_archive(bytes);
   } else if (bytes.starts_with(image::fatbin_signature)) {
     kind = FileKind::image;
-    library.read_fatbins(bytes);
+    library.read_fatbins(bytes, noting_toolkits());
   } else if (const auto harmless = harmless_kind(bytes)) {
     kind = FileKind::harmless;
     what_else = *harmless;
@@ -58,31 +68,43 @@ Contents::Contents(Bytes bytes, bool may_be_ptx)
              bare.format != image::Format::unknown) {
     kind = FileKind::image;
     library.add(bare);
+    toolkits_.note(bare);
   } else {
     what_else = bytes.empty() ? "empty" : "not a library, program, object, archive, wheel, cubin, fatbin or PTX";
   }
+}
+
+std::optional<int> Contents::cuda_needed() const {
+  if (runtime_) return runtime_;
+  return kind == FileKind::image ? toolkits_.oldest_cubin() : toolkits_.newest();
+}
+
+image::Library::Watch Contents::noting_toolkits() {
+  return [this](const image::Image& image, const image::Group* /*group*/) {
+    toolkits_.note(image);
+    return true;
+  };
 }
 
 void Contents::read_binary(Bytes bytes) {
   const elf::Linkage linkage(bytes);
   const elf::File& file = linkage.file();
   if (file.error()) return library.note_damage(*file.error());
-  library.read_sections(file);
+  library.read_sections(file, noting_toolkits());
   // cuFFT 13 keeps all its kernels in .ldata, and only an empty fatbin where nvcc puts them.
   if (!library.has_kernels()) search(file, bytes);
 
   const auto is_oversized = [](const elf::File::Section& section) {
-    return section.header.sh_type == SHT_DYNAMIC && section.header.sh_size > max_dynamic_size;
+    const auto type = section.header.sh_type;
+    return (type == SHT_DYNAMIC || type == SHT_GNU_verdef) && section.header.sh_size > max_dynamic_size;
   };
   if (std::ranges::any_of(file.sections(), is_oversized))
     return library.note_damage("its dynamic section is oversized");
   run_path = linkage.run_path();
   run_path.resize(std::min(run_path.size(), max_run_path));
-  constexpr std::string_view cudart = "libcudart.so.";
-  for (std::string_view needed : linkage.needed()) {
-    if (!needed.starts_with(cudart)) continue;
-    needed.remove_prefix(cudart.size());
-    runtime = take_number(needed);
+  // Those libraries also give their own names to their symbols' version.
+  for (const auto& names : {linkage.needed(), linkage.defined_versions()}) {
+    for (const std::string_view name : names) runtime_ = std::max(runtime_, cuda_of_library(name));
   }
 }
 
@@ -95,7 +117,7 @@ void Contents::read_archive(Bytes bytes) {
     });
     if (error) library.note_damage(*error);
   };
-  each_object([&](const elf::File& file, Bytes /*member*/) { library.read_sections(file); });
+  each_object([&](const elf::File& file, Bytes /*member*/) { library.read_sections(file, noting_toolkits()); });
   if (!library.has_kernels()) each_object([&](const elf::File& file, Bytes member) { search(file, member); });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "image/library.h"
+#include "scan/toolkit.h"
 #include "scan/unpack.h"
 
 namespace gpushim::scan {
@@ -26,12 +27,19 @@ class Contents {
   Unpacker unpacker;
   image::Library library;
   std::vector<std::string_view> run_path;
-  std::optional<int> runtime;  // the major version of the shared CUDA runtime that it needs
+
+  // The major version of CUDA that the driver must support, where the file shows it.
+  [[nodiscard]] std::optional<int> cuda_needed() const;
 
  private:
+  image::Library::Watch noting_toolkits();
   void read_binary(Bytes bytes);
   void read_archive(Bytes bytes);
   void search(const elf::File& file, Bytes bytes);
+
+  std::optional<int> runtime_;  // by the names of shared libraries
+  // Fatbins that only a search finds are left out: a library that loads its own may keep a set for each release.
+  Toolkits toolkits_;
 };
 
 }  // namespace gpushim::scan

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import Union
 
 from . import _scan
 from ._output import UsageError
@@ -12,21 +14,21 @@ NAMES = {
     35: "k20[cmx]?|k40[cm]?",
     37: "k80",
     50: "m10",
-    52: "m40|m60|(gtx )?9[5-8]0",
+    52: "m[46]0?|m[2456]000|(gtx )?9[5-8]0|gtx titan x",
     60: "g?p100",
-    61: "p40?|(gtx )?10[5-8]0|titan xp",
-    70: "g?v100s?|titan v",
+    61: r"p40?|p6|p[46]00|p620|p[12456]000|p2200|(gtx )?10[5-8]0|gt 1030|titan xp|titan x \(?pascal",
+    70: "g?v100s?|v100dx?|titan v",
     72: "xavier",
-    75: "t4g?|(gtx )?16[56]0|(rtx )?20[6-8]0|titan rtx|quadro rtx [4-8]000",
-    80: "a100|a30|a800",
-    86: "a10g?|a16|a2|a40|(rtx )?30[5-9]0|(rtx )?a[2-6][05]00",
+    75: "t4g?|t10|t[456]00|t550|t[12]000|t1200|(gtx )?16[356]0|(rtx )?20[6-8]0|titan rtx|quadro rtx [3-8]000|mx[45]50",
+    80: "a100[dx]?|a30x?|a800|rtx a800",
+    86: "a10[gm]?|a16|a2|a40|(rtx )?30[5-9]0|rtx 2050|(rtx )?a([1-6][05]00|[45]00)|mx570",
     87: "orin",
-    89: "l4|l20|l40s?|(rtx )?40[5-9]0d?|rtx [2-6][058][08]0 ada",
-    90: "h20|h100|h200|h800|gh200",
+    89: "l[24]|l20|l40[gs]?|(rtx )?40[5-9]0( d)?|rtx ([1-6][058][08]0|500)( sff)? ada",
+    90: "h20|h100l?|h200|h800|gh200",
     100: "b100|g?b200",
     103: "g?b300",
     110: "thor",
-    120: "(rtx )?50[5-9]0d?|rtx pro [2-6][05]00",
+    120: "(rtx )?50[5-9]0( d)?|rtx pro ([1-6][05]00d?|500)",
     121: "gb10|dgx spark",
 }
 ARCHITECTURES = {*NAMES, 30, 32, 53, 62, 88, 101}
@@ -37,10 +39,26 @@ _END = r"(?![a-z0-9.])"
 _NUMBER = re.compile(rf"(?:(?:sm|compute|cc){_GAP})?(\d\d?)\.?(\d)[af]?(?:\+ptx|-real|-virtual)?{_END}", re.I)
 # The rest of a name as nvidia-smi prints it.
 _FILLER = re.compile(
-    r"[\s,;\"'\[\]()_-]+|(nvidia|geforce|tesla|jetson|agx|nano|nx|ti|super|laptop|gpu|generation|blackwell|workstation"
-    rf"|server|edition|max-q|pcie|nvl|sxm\d?|hbm\de?|\d+ ?gb){_END}",
+    r"[\s,;\"'\[\]()_-]+|("
+    r"nvidia|geforce|tesla|quadro(?![\s_-]*rtx)|grid|jetson|agx|nano|nx|nvgpu|ti|super|v2|laptop|embedded|gpu|generation"
+    r"|blackwell|workstation|server|edition|with|max-q|design|active|ac|ls|sff|pcie|nvl|sxm\d?|dgxs|fhhl|pg\d+-\d+"
+    r"|hbm\de?|3e|\d+ ?g(i?b)?"  # memory
+    r"|\d+[cq]|mig \dg\.\d+gb"  # a virtual GPU's share, and a MIG instance
+    rf"){_END}",
     re.I,
 )
+
+Gpus = Union[str, bytes, float, Iterable["Gpus"]]
+
+
+def gpus_as_text(gpus: Gpus) -> str:
+    """From Python values. A pair such as (9, 0) is one GPU, as torch.cuda.get_device_capability() gives it."""
+    if isinstance(gpus, bytes):
+        return gpus.decode(errors="replace")
+    if isinstance(gpus, str) or not isinstance(gpus, Iterable):
+        return str(gpus)
+    parts = ",".join(map(gpus_as_text, gpus))
+    return parts.replace(",", ".") if re.fullmatch(r"1?\d,\d", parts) else parts
 
 
 def parse_gpus(text: str) -> list[int]:

@@ -50,9 +50,10 @@ class File {
                             {"sass", architectures(entries, image::Kind::cubin)},
                             {"ptx", architectures(entries, image::Kind::ptx)},
                             {"specialised", is_specialised(kernels)},
-                            {"run_path", contents_.run_path},
-                            {"runtime", contents_.runtime}});
+                            {"run_path", contents_.run_path}});
   }
+
+  [[nodiscard]] py::object cuda_needed() const { return to_python(Value(contents_.cuda_needed())); }
 
   [[nodiscard]] py::object assess(const py::str& shown, const py::object& package, const py::str& gpu, int arch,
                                   const py::object& driver) const {
@@ -86,6 +87,7 @@ void bind_files(py::module_& module) {
   py::class_<File>(module, "File")
       .def(py::init<const py::str&, bool>())
       .def("summary", &File::summary)
+      .def("cuda_needed", &File::cuda_needed)
       .def("assess", &File::assess);
   py::class_<sys::Owners>(module, "Owners").def(py::init()).def("of", [](sys::Owners& owners, const py::str& path) {
     return to_python(owners.of(bytes_of(path)));

@@ -102,8 +102,8 @@ def test_without_a_gpu_it_takes_the_machines(tmp_path):
     file = cuda_library(tmp_path / "libk.so", "sm_80+compute_80")
     scanned = Scanned(file, LD_LIBRARY_PATH=SELFTEST, STAND_IN_GPUS="80,80,90", STAND_IN_VERSION=12040)
     assert (scanned.json["gpus"], scanned.json["driver"]) == (["sm_80", "sm_90"], "12.4")
-    assert scanned.said == [("error", "ptx-too-new", "libk.so")]
-    assert "GPU 2 (Stand-in GPU, sm_90)" in scanned.findings[0]["summary"]
+    assert scanned.said == [("error", "driver-too-old", "libk.so"), ("error", "ptx-too-new", "libk.so")]
+    assert "GPU 2 (Stand-in GPU, sm_90)" in scanned.findings[1]["summary"]
 
 
 def test_on_a_machine_without_one_it_lists_what_each_file_supports(tmp_path):
@@ -142,12 +142,6 @@ def test_much_ptx_is_a_warning_that_says_where_the_cache_is(tmp_path):
     assert (scanned.status, scanned.said) == (0, [("warning", "jit-only", "libbig.so")])
     assert "12 MB" in scanned.findings[0]["summary"]
     assert scanned.findings[0]["details"]["where"].endswith(" /cache")
-
-
-def test_a_driver_too_old_for_the_shared_runtime(tmp_path):
-    file = cuda_library(tmp_path / "libk.so", "sm_80", runtime="libcudart.so")
-    assert Scanned(file, "--gpu=80", "--driver=550").said == [("error", "driver-too-old", "libk.so")]
-    assert Scanned(file, "--gpu=80", "--driver=580").said == []
 
 
 def test_a_build_from_a_vanished_directory(tmp_path):
@@ -196,6 +190,28 @@ def test_the_function(site):
         "'Z9' is not a GPU",
         "'' is not a GPU",
         "'fast' is not a requirement",
+    ]
+
+
+def test_the_function_takes_python_values(site):
+    code = """
+        import pathlib, sys
+        from gpushim import scan
+        files = sorted(pathlib.Path(sys.argv[1], "ragged").iterdir())
+        for gpu in [(9, 0), [12, 0], [(8, 0), (10, 3), "H100"], (80, 90), 8.6, b"NVIDIA L4"]:
+            print(*scan(files[0], gpu=gpu).gpus)
+        for paths in [[files], [iter(files)], [str(files[0]), (bytes(files[1]),)]]:
+            print(len(scan(*paths, gpu=80, require=" Native").files))
+        for paths, gpu in [([], 90), (None, 90), ([7], 90), (files, (9, 1))]:
+            try:
+                scan(paths, gpu=gpu)
+            except ValueError as error:
+                print(str(error).partition(";")[0])
+    """
+    assert python(code, site).stdout.splitlines() == [
+        *["sm_90", "sm_120", "sm_80 sm_103 sm_90", "sm_80 sm_90", "sm_86", "sm_89"],
+        *["2", "2", "2"],
+        *["the list of paths is empty", "None is not a path", "7 is not a path", "'9.1' is not a GPU"],
     ]
 
 

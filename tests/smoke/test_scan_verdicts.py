@@ -168,8 +168,9 @@ def test_fatbins_outside_their_section_are_found(tmp_path):
 def test_a_few_kernels_with_ptx_too_new_for_the_driver(tmp_path):
     file = cuda_library(tmp_path / "libserve.so", "sm_80+sm_90", "sm_80+compute_80")
     old = Scanned(file, "--gpu", "A100,H100", "--driver", "550.54.14")
-    assert (old.of("libserve.so"), old.said) == (["native", "partial"], [("error", "ptx-too-new", "libserve.so")])
-    assert "CUDA 13.0 (580 or later)" in old.findings[0]["details"]["needs"]
+    assert old.of("libserve.so") == ["native", "partial"]
+    assert old.said == [("error", "driver-too-old", "libserve.so"), ("error", "ptx-too-new", "libserve.so")]
+    assert "CUDA 13.0 (580 or later)" in old.findings[1]["details"]["needs"]
     assert Scanned(file, "--gpu", "H100", "--driver", "13.0").said == []
 
 

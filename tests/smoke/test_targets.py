@@ -34,6 +34,25 @@ def test_gpus_as_people_type_them():
     assert evaluate("parse_gpus", *expected) == expected
 
 
+def test_names_as_drivers_and_clouds_print_them():
+    names = {
+        52: "Tesla M60; GeForce GTX TITAN X; Quadro M4000",
+        61: "TITAN X (Pascal); Quadro P4000; NVIDIA GeForce GT 1030",
+        70: "Quadro GV100; Tesla V100-DGXS-32GB; Tesla V100-SXM2-32GB-LS; GRID V100DX-16Q; V100-32G",
+        75: "NVIDIA T1000 8GB; Quadro T2000; Quadro RTX 4000; GeForce RTX 2080 with Max-Q Design; GRID T4-16Q",
+        80: "A100-80G; A100 40 GiB; NVIDIA A100-SXM4-40GB MIG 1g.5gb; NVIDIA A100-PG509-200; NVIDIA A800 40GB Active",
+        86: "NVIDIA RTX A1000; NVIDIA RTX A400; NVIDIA RTX A500 Laptop GPU; NVIDIA A10-24Q; NVIDIA GeForce RTX 2050",
+        87: "Orin (nvgpu)",
+        89: "NVIDIA GeForce RTX 4090 D; 4090D; NVIDIA L2; NVIDIA RTX 4000 SFF Ada Generation; RTX 500 Ada Generation",
+        90: "NVIDIA GH200 144G HBM3e; NVIDIA GH200 480GB; NVIDIA H20-3e; NVIDIA H200 NVL; NVIDIA H100L-94C",
+        103: "NVIDIA B300 SXM6 AC",
+        120: "NVIDIA GeForce RTX 5090 D v2; NVIDIA RTX PRO 1000 Blackwell Generation Laptop GPU",
+    }
+    expected = {name: [arch] for arch, listed in names.items() for name in listed.split("; ")}
+    expected |= {"4090 DGX Spark": [89, 121], "80 GB200": [80, 100]}
+    assert evaluate("parse_gpus", *expected) == expected
+
+
 @pytest.mark.parametrize(
     ("function", "texts", "accepted"),
     [

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Union
 
 from .. import _scan
 from .._output import UsageError, apply_ignore, new_finding
 from .._records import Finding, Record, Severity
-from .._targets import NAMES, parse_driver, parse_gpus
+from .._targets import NAMES, Gpus, gpus_as_text, parse_driver, parse_gpus
 from .inputs import Input, environment_directories, walk
 from .run_paths import check_run_path
 
@@ -23,6 +24,8 @@ NOT_READ = {"foreign": "is", "harmless": "is", "unreadable": "cannot be read:"}
 MAX_LISTED = 1000
 # With device code. This many fit in 100 MB.
 MAX_FILES = 50_000
+
+_Path = Union[str, bytes, "os.PathLike[str]"]
 
 
 @dataclass(frozen=True)
@@ -54,27 +57,46 @@ class Request(NamedTuple):
 
 
 def scan(
-    *paths: str | os.PathLike[str],
-    gpu: str | int | Iterable[str | int] | None = None,
+    *paths: _Path | Iterable[_Path],
+    gpu: Gpus | None = None,
     driver: str | None = None,
     require: Literal["native", "runnable"] | None = None,
 ) -> Scan:
     """Judges the GPU code in files, wheels and directories, without loading any of it.
 
     With no path it scans this Python environment, and with no `gpu` it takes this machine's GPUs and driver. A bad
-    argument, or a path that does not exist, raises ValueError.
+    argument, an empty list of paths, or a path that does not exist, raises ValueError.
     """
-    result = Scanner(make_request(gpu, driver, require)).run([os.fsdecode(path) for path in paths])
+    result = Scanner(make_request(gpu, driver, require)).run(_names_of(paths))
     return replace(result, findings=apply_ignore(result.findings))
 
 
-def make_request(gpu: str | int | Iterable[str | int] | None, driver: str | None, require: str | None) -> Request:
-    if require is not None and require not in REQUIREMENTS:
-        raise UsageError(f"{require!r} is not a requirement; give native or runnable")
+def _names_of(arguments: tuple[Any, ...]) -> list[str]:
+    names = []
+    for argument in arguments:
+        is_list = isinstance(argument, Iterable) and not isinstance(argument, (str, bytes, os.PathLike, io.IOBase))
+        for path in argument if is_list else [argument]:
+            if not isinstance(path, (str, bytes, os.PathLike)):
+                raise UsageError(f"{path!r} is not a path; give paths, or a list of them")
+            names.append(os.fsdecode(path))
+    # A glob that matched nothing must not pass a gate on the strength of this environment.
+    if arguments and not names:
+        raise UsageError("the list of paths is empty")
+    return names
+
+
+def parse_requirement(text: str) -> str:
+    return text.strip().lower()
+
+
+def make_request(gpu: Gpus | None, driver: str | None, require: str | None) -> Request:
+    if require is not None:
+        if parse_requirement(str(require)) not in REQUIREMENTS:
+            raise UsageError(f"{require!r} is not a requirement; give native or runnable")
+        require = parse_requirement(require)
     cuda = None if driver is None else parse_driver(str(driver))
     if gpu is not None:
-        text = ",".join(map(str, gpu)) if isinstance(gpu, Iterable) and not isinstance(gpu, str) else str(gpu)
-        return Request({arch: f"sm_{arch}" for arch in parse_gpus(text)}, cuda, require, [])
+        return Request({arch: f"sm_{arch}" for arch in parse_gpus(gpus_as_text(gpu))}, cuda, require, [])
     if require:
         raise UsageError("--require needs --gpu, so that its answer does not depend on the machine")
 
@@ -96,7 +118,9 @@ class Scanner:
         self.owners = _scan.Owners()
         self.files: list[ScannedFile] = []
         self.findings = list(request.findings)
-        self.counts: Counter[tuple[str, Severity]] = Counter()
+        self.listed: Counter[tuple[str, Severity]] = Counter()
+        self.unlisted: Counter[tuple[str, Severity]] = Counter()
+        self.told: set[tuple[str | None, str, Severity]] = set()
         self.unread_arguments = 0
         # By package and architecture.
         self.running: set[tuple[str, int]] = set()
@@ -113,10 +137,9 @@ class Scanner:
             summary = f"no device code was found in {', '.join(paths) or 'this environment'}"
             self._add(new_finding("no-kernel-image", "error", summary, "check the path, and that the build used CUDA"))
         self.findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.details.get("file", "")))
-        for (code, severity), count in self.counts.items():
-            if count > MAX_LISTED:
-                summary = f"{count - MAX_LISTED} more findings like these are not listed"
-                self.findings.append(new_finding(code, severity, summary, "scan fewer files at a time"))
+        for (code, severity), count in self.unlisted.items():
+            summary = f"{count} more findings like these are not listed"
+            self.findings.append(new_finding(code, severity, summary, "scan fewer files at a time"))
         self.files.sort(key=lambda file: file.path)
         return Scan(self.findings, self.files, [f"sm_{arch}" for arch in self.request.gpus], self.request.driver)
 
@@ -132,9 +155,16 @@ class Scanner:
                 yield file
 
     def _add(self, finding: Finding) -> None:
-        self.counts[finding.code, finding.severity] += 1
-        if self.counts[finding.code, finding.severity] <= MAX_LISTED:
+        kind = (finding.code, finding.severity)
+        package = finding.details.get("package")
+        # One package's flood must not make the next look healthy.
+        is_news = package is not None and (package, *kind) not in self.told
+        self.told.add((package, *kind))
+        if self.listed[kind] < MAX_LISTED or is_news:
+            self.listed[kind] += 1
             self.findings.append(finding)
+        else:
+            self.unlisted[kind] += 1
 
     def _package_of(self, file: Input) -> str | None:
         return file.package if file.in_wheel else self.owners.of(file.path)
@@ -151,8 +181,8 @@ class Scanner:
             return
         for finding in check_run_path(summary["run_path"], file):
             self._add(_with_details(finding, package=self._package_of(file)))
-        if summary["runtime"] and self.request.driver:
-            self._check_runtime(file, summary["runtime"], self.request.driver)
+        if self.request.driver and (cuda := contents.cuda_needed()):
+            self._check_driver(file, cuda, self.request.driver)
         if summary["has_images"]:
             self._judge(file, contents, summary)
 
@@ -174,11 +204,12 @@ class Scanner:
             return "note"  # a socket, a FIFO or a dangling link
         return "error" if self.request.require else "warning"
 
-    def _check_runtime(self, file: Input, runtime: int, driver: str) -> None:
-        if record := _scan.check_driver_age(driver, runtime, file.shown):
+    def _check_driver(self, file: Input, cuda: int, driver: str) -> None:
+        if record := _scan.check_driver_age(driver, cuda, file.shown):
+            summary = f"{os.path.basename(file.shown)} is built for CUDA {cuda}, but the driver supports CUDA {driver}"
+            finding = replace(Finding.from_dict(record), summary=summary)
             # The driver in question need not be this machine's.
-            found = f"a driver for CUDA {driver}"
-            self._add(_with_details(Finding.from_dict(record), package=self._package_of(file), found=found))
+            self._add(_with_details(finding, package=self._package_of(file), found=f"a driver for CUDA {driver}"))
 
     def _judge(self, file: Input, contents: _scan.File, summary: dict[str, Any]) -> None:
         if len(self.files) == MAX_FILES:

@@ -11,9 +11,11 @@ from itertools import takewhile
 from .._offline import printable
 from .._output import finish, render, say
 from .._records import Finding
-from .._scanner import REQUIREMENTS, Scan, ScannedFile, Scanner, make_request
+from .._scanner import REQUIREMENTS, Scan, ScannedFile, Scanner, make_request, parse_requirement
 
-WORST_FIRST = ("unrunnable", "partial", "unknown", "jit", "native", "optional")
+WORST_FIRST = ("unrunnable", "partial", "unknown", "jit", "native", "optional", "-")
+# Errors that stop a file whatever its verdict.
+BLOCKING = ("driver-too-old", "stale-rpath", "invalid-image")
 MAX_ALSO = 5
 
 
@@ -31,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", metavar="VERSION", help="such as 12.4 or 550.54.14 (default with --gpu: any)")
     parser.add_argument(
         "--require",
-        type=lambda text: text.strip().lower(),
+        type=parse_requirement,
         choices=REQUIREMENTS,
         help="as a release gate: also fail on unknown verdicts and on finding no device code; native forbids PTX alone",
     )
@@ -109,20 +111,26 @@ def counted(number: int, noun: str) -> str:
 
 def verdict_rows(result: Scan, findings: list[Finding]) -> list[list[str]]:
     optional = {(each.details["file"], each.details["arch"]) for each in findings if each.details.get("optional")}
-    packages = defaultdict(list)
+    blocked = defaultdict(set)
+    for each in findings:
+        if each.severity == "error" and each.code in BLOCKING and "file" in each.details:
+            blocked[each.details.get("package") or each.details["file"]].add(each.code)
+    packages: dict[str, list[ScannedFile]] = {name: [] for name in blocked}
     for file in result.files:
-        packages[file.package or file.path].append(file)
+        packages.setdefault(file.package or file.path, []).append(file)
     ranked = []
     for name, files in packages.items():
         cells, ranks = [], []
         for gpu in result.gpus:
             verdicts = ["optional" if (file.path, gpu) in optional else file.verdicts[gpu] for file in files]
-            worst = min(verdicts, key=WORST_FIRST.index)
+            worst = min(verdicts, key=WORST_FIRST.index, default="-")
             is_share = worst != "native" and verdicts.count(worst) < len(files)
             cells.append(f"{worst} ({verdicts.count(worst)} of {len(files)})" if is_share else worst)
             ranks.append(WORST_FIRST.index(worst))
-        ranked.append((min(ranks), [name, str(len(files)), *cells]))
-    return [["package", "files", *result.gpus], *(row for _, row in sorted(ranked))]
+        causes = ", ".join(sorted(blocked.get(name, ())))
+        ranked.append((not causes, min(ranks), [name, str(len(files)), *cells, causes]))
+    header = ["package", "files", *result.gpus, "blocked by" if blocked else ""]
+    return [header, *(row for _, _, row in sorted(ranked))]
 
 
 def support_rows(files: list[ScannedFile]) -> list[list[str]]:
