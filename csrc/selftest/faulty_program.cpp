@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <type_traits>
 
 #include "driver/abi.h"
 
@@ -28,7 +29,7 @@ void* open_library(const char* path, int flags) {
   std::exit(2);
 }
 
-#define CALL(function, ...) reinterpret_cast<abi::function*>(dlsym(driver, #function))(__VA_ARGS__)
+#define CALL(function, ...) (reinterpret_cast<std::add_pointer_t<abi::function>>(dlsym(driver, #function))(__VA_ARGS__))
 
 Result start(void* driver) {
   void* handle = nullptr;

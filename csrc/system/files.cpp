@@ -79,7 +79,7 @@ std::vector<std::string> list_directory(const std::string& path) {
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 std::string real_path(const std::string& path) {
-  std::string resolved(PATH_MAX, '\0');
+  std::vector<char> resolved(PATH_MAX);  // not on the stack, which may be a small one
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }
 

@@ -1,7 +1,7 @@
 from support.process import CORE, ROOT, STAND_IN, run
 from support.tools import build, linking, program
 
-FAILING = {"STAND_IN_FAIL": "cuStreamCreate=999x500", "GPUSHIM_PRINT": "none"}
+FAILING = {"STAND_IN_FAIL": "cuStreamCreate=999x500", "GPUSHIM_RETRY": "2ms", "GPUSHIM_PRINT": "none"}
 
 
 def stress(core=CORE, *flags):
