@@ -85,7 +85,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "Take that directory out of LD_LIBRARY_PATH and out of run paths."},
     {"driver-too-old", "the driver is older than the CUDA runtime needs",
      "A runtime needs a driver of at least its own major version: 450 for CUDA 11, 525 for CUDA 12, 580 for CUDA 13. "
-     "It reports error 35 otherwise.\n"
+     "It reports error 35 otherwise. `gpushim scan` also gives this for code that a later major toolkit built.\n"
      "Update the driver, or install a build for the CUDA version that the driver supports."},
     {"driver-mismatch", "libcuda and the kernel module are from different drivers",
      "Errors 803 and 804 mean that the libcuda which was loaded does not go with the running kernel module. Either a "

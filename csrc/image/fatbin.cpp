@@ -46,10 +46,16 @@ Entry entry_from(const EntryHeader& header, Bytes padded) {
   return entry;
 }
 
-Error read_entries(Bytes bytes, std::vector<Entry>& entries) {
+std::optional<EntryHeader> header_of(Bytes bytes, const Peek& peek) {
+  EntryHeader header{};
+  if (peek && bytes.size() >= sizeof header && peek(bytes.substr(0, sizeof header), &header)) return header;
+  return read_at<EntryHeader>(bytes, 0);
+}
+
+Error read_entries(Bytes bytes, const Peek& peek, std::vector<Entry>& entries) {
   for (size_t index = 0; !bytes.empty(); ++index) {
     if (index == max_entries) return cat("a fatbin has more than ", max_entries, " entries");
-    const auto header = read_at<EntryHeader>(bytes, 0);
+    const auto header = header_of(bytes, peek);
     if (!header || header->header_size < sizeof(EntryHeader)) return cat("fatbin entry ", index, " has a short header");
     const auto padded = slice(bytes, header->header_size, header->padded_size);
     if (!padded) return cat("fatbin entry ", index, " runs past the end of its fatbin");
@@ -71,14 +77,14 @@ std::optional<uint64_t> fatbin_size(Bytes bytes) {
   return std::min(*size, UINT64_MAX - fatbin_header_size) + fatbin_header_size;
 }
 
-Image parse_fatbin(Bytes bytes) {
+Image parse_fatbin(Bytes bytes, const Peek& peek) {
   const auto size = fatbin_size(bytes);
   if (!size) return {Format::unknown, {}, "no fatbin header"};
   if (*size > bytes.size()) {
     return {Format::fatbin, {}, cat("truncated: a fatbin claims ", *size, " bytes, and has ", bytes.size())};
   }
   Image image{Format::fatbin, {}, {}};
-  image.error = read_entries(bytes.substr(fatbin_header_size, *size - fatbin_header_size), image.entries);
+  image.error = read_entries(bytes.substr(fatbin_header_size, *size - fatbin_header_size), peek, image.entries);
   return image;
 }
 

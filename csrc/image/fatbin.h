@@ -8,6 +8,7 @@
 // went into the link, which keep the PTX that the linked one lacks.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "image/image.h"
@@ -28,6 +29,10 @@ struct Wrapper {
 
 // The size, with its header, that the fatbin at the start of `bytes` claims. Nothing when there is none.
 std::optional<uint64_t> fatbin_size(Bytes bytes);
-Image parse_fatbin(Bytes bytes);
+// Copies a few of the bytes being parsed, by some other way than touching them, and says whether it could. A fault on a
+// mapped file brings sixteen pages in, which costs ten times as much as reading one header.
+using Peek = std::function<bool(Bytes wanted, void* out)>;
+
+Image parse_fatbin(Bytes bytes, const Peek& peek = {});
 
 }  // namespace gpushim::image

@@ -102,7 +102,7 @@ bool Library::read_fatbins(Bytes end_to_end, const Watch& watch, bool is_link_in
     // The linker pads between its inputs.
     end_to_end.remove_prefix(std::min(end_to_end.find_first_not_of('\0'), end_to_end.size()));
     if (end_to_end.empty()) return true;
-    const Image image = parse_fatbin(end_to_end);
+    const Image image = parse_fatbin(end_to_end, peek_);
     const Group* group = add(image, is_link_input);
     if (damage_ || (watch && !watch(image, group))) break;
     end_to_end.remove_prefix(*fatbin_size(end_to_end));

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "elf/file.h"
-#include "image/image.h"
+#include "image/fatbin.h"
 
 namespace gpushim::image {
 
@@ -32,7 +32,7 @@ class Library {
   // Is told of each fatbin, with its group unless it has no kernels. Returns whether to read on.
   using Watch = std::function<bool(const Image&, const Group*)>;
 
-  explicit Library(Unpack unpack = {}) : unpack_(std::move(unpack)) {}
+  explicit Library(Unpack unpack = {}, Peek peek = {}) : unpack_(std::move(unpack)), peek_(std::move(peek)) {}
 
   const Group* add(const Image& image, bool is_link_input = false);
   // These two return false once `watch` or damage has stopped them.
@@ -57,6 +57,7 @@ class Library {
   [[nodiscard]] std::optional<bool> holds_kernels(const Image& image, const Entry& sample) const;
 
   Unpack unpack_;
+  Peek peek_;
   std::map<std::pair<bool, std::vector<Key>>, Group> groups_;
   std::map<Key, Entry> distinct_;
   bool is_device_linked_ = false;

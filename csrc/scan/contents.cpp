@@ -50,8 +50,8 @@ std::optional<int> cuda_of_library(std::string_view name) {
 
 }  // namespace
 
-Contents::Contents(Bytes bytes, bool may_be_ptx)
-    : library([this](const image::Entry& entry) { return unpacker.unpack(entry); }) {
+Contents::Contents(Bytes bytes, bool may_be_ptx, image::Peek peek)
+    : library([this](const image::Entry& entry) { return unpacker.unpack(entry); }, std::move(peek)) {
   if (is_host_elf(bytes)) {
     kind = FileKind::binary;
     read_binary(bytes);

@@ -18,7 +18,7 @@ enum class FileKind : uint8_t {
 class Contents {
  public:
   // Telling PTX from other text reads all of it, so the caller says whether to try. `bytes` must outlive this.
-  Contents(Bytes bytes, bool may_be_ptx);
+  Contents(Bytes bytes, bool may_be_ptx, image::Peek peek = {});
   Contents(const Contents&) = delete;
   Contents& operator=(const Contents&) = delete;
 

@@ -1,6 +1,8 @@
 // gpushim._scan: the offline scanner, and the rules for kernel images.
 
+#include <fcntl.h>
 #include <pybind11/pybind11.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -32,7 +34,12 @@ Value record_of(const std::optional<Finding>& finding) { return finding ? Value(
 
 class File {
  public:
-  File(const py::str& path, bool may_be_ptx) : mapped_(bytes_of(path)), contents_(mapped_.bytes(), may_be_ptx) {}
+  File(const py::str& path, bool may_be_ptx)
+      : mapped_(bytes_of(path)),
+        file_(mapped_.bytes().empty() ? -1 : open(bytes_of(path).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
+        contents_(mapped_.bytes(), may_be_ptx, [this](Bytes wanted, void* out) {
+          return pread(file_.get(), out, wanted.size(), wanted.data() - mapped_.bytes().data()) == std::ssize(wanted);
+        }) {}
 
   [[nodiscard]] py::object summary() const {
     constexpr std::array kinds = {"foreign", "harmless", "binary", "archive", "image"};
@@ -65,6 +72,7 @@ class File {
 
  private:
   sys::MappedFile mapped_;
+  sys::Descriptor file_;
   scan::Contents contents_;
 };
 
