@@ -1,6 +1,5 @@
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,8 +16,7 @@ def test_a_healthy_job_is_the_same_and_silent(name):
     def job(way):
         return run(sys.executable, FIXTURES / "healthy_jobs.py", name, way[0], preload=way[1])
 
-    with ThreadPoolExecutor() as pool:
-        bare, *others = pool.map(job, ways)
+    bare, *others = map(job, ways)  # in turn, or XLA's tuner complains of the other jobs
     assert bare.status == 0, bare.stderr
     for watched in others:
         assert (watched.status, watched.loud) == (0, [])
