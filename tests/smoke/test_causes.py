@@ -2,18 +2,14 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
+from support.device_code import toolkit_libraries
 from support.gpu import answer_program
 from support.process import SELFTEST, STAND_IN, python, run
 from support.stand_in import fake_machine, with_driver
-from support.tools import build, linking, program
-
-
-def toolkit():
-    return Path(program("nvcc")).resolve().parents[1] / "lib64"
+from support.tools import build, linking
 
 
 def with_nvml():
@@ -26,7 +22,7 @@ def logging(*lines, then="", **options):
 
 
 def test_the_toolkits_stub_on_the_path(tmp_path):
-    shutil.copy(toolkit() / "stubs/libcuda.so", tmp_path / "libcuda.so.1")
+    shutil.copy(toolkit_libraries() / "stubs/libcuda.so", tmp_path / "libcuda.so.1")
     result = run(answer_program(), preload=True, LD_LIBRARY_PATH=f"/nowhere:{tmp_path}/:{SELFTEST}")
     finding = result.only("stub-driver")
     assert (result.stdout, finding["details"]["file"]) == ("error 34\n", f"{tmp_path}/libcuda.so.1")
@@ -66,7 +62,8 @@ def test_error_35_from_no_driver(gpus, severity, tmp_path):
     if python("import ctypes; ctypes.CDLL('libcuda.so.1')").status == 0:
         pytest.skip("this machine has a driver")
     machine = fake_machine(tmp_path, gpus=gpus)
-    code = f"import ctypes, gpushim; print(ctypes.CDLL('{toolkit()}/libcudart.so').cudaFree(None)); gpushim.report()"
+    runtime = toolkit_libraries() / "libcudart.so"
+    code = f"import ctypes, gpushim; print(ctypes.CDLL('{runtime}').cudaFree(None)); gpushim.report()"
     result = python(code, **machine)
     assert (result.stdout, result.only("no-driver")["severity"]) == ("35\n", severity)
     assert python("import gpushim; gpushim.report()", **machine).findings == []

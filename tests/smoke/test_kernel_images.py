@@ -2,8 +2,8 @@
 
 import pytest
 
+from support import device_code
 from support.stand_in import with_driver
-from support.tools import build
 
 FROM_MEMORY = {
     "cuModuleLoadData": "cu.cuModuleLoadData(out(), data)",
@@ -26,10 +26,7 @@ def get_module(): return cu.cuLibraryGetModule(out(), library)
 
 
 def image(form, arch):
-    code = f"{'compute' if form == 'ptx' else 'sm'}_{arch}"
-    return build(
-        f"store.{form}", "kernel.cu", f"-{form}", "-DKERNEL=store", f"-gencode=arch=compute_{arch},code={code}"
-    )
+    return device_code.image(f"{'compute' if form == 'ptx' else 'sm'}_{arch}.{form}")
 
 
 def load(path, call="cuModuleLoad", **options):
