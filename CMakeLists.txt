@@ -5,7 +5,10 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(gpushim VERSION ${version} LANGUAGES CXX)
 
 option(GPUSHIM_PYTHON "Build the Python package" OFF)
-option(GPUSHIM_TESTS "Build the unit tests and the benchmark" OFF)
+option(GPUSHIM_TESTS "Build the unit tests" OFF)
+set(GPUSHIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+# Most of a file's time goes on the standard library's headers and templates, so files are compiled in groups.
+option(CMAKE_UNITY_BUILD "" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -18,12 +21,19 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections)
+if(GPUSHIM_SANITIZE)
+  add_compile_options(-fsanitize=${GPUSHIM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${GPUSHIM_SANITIZE})
+endif()
 
 # A shared libstdc++ would force the system's copy on the host, and a conda library loaded later would fail on it.
 function(gpushim_self_contained target)
-  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed
-                                        LINKER:--exclude-libs,ALL)
+  if(NOT GPUSHIM_SANITIZE MATCHES "address")  # which throws through the shared one
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+  target_link_options(${target} PRIVATE LINKER:--gc-sections,--as-needed LINKER:--exclude-libs,ALL)
   if(ARGC GREATER 1)
     target_link_options(${target} PRIVATE "LINKER:--version-script=${ARGV1}")
     set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${ARGV1}")
@@ -43,19 +53,27 @@ add_library(gpushim_common STATIC ${common_sources})
 target_include_directories(gpushim_common PUBLIC csrc)
 target_link_libraries(gpushim_common PUBLIC ${CMAKE_DL_LIBS} pthread)
 
-gpushim_sources(core_sources journal loader driver guards core)
+# The core without its entry points, which the unit tests link too.
+gpushim_sources(live_sources journal loader driver guards)
+add_library(gpushim_live OBJECT ${live_sources})
+target_link_libraries(gpushim_live PUBLIC gpushim_common)
+
+gpushim_sources(core_sources core)
 add_library(gpushim SHARED ${core_sources})
 target_include_directories(gpushim PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>")
 target_compile_definitions(gpushim PRIVATE GPUSHIM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gpushim PRIVATE gpushim_common)
+target_link_libraries(gpushim PRIVATE gpushim_live)
 gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
 # Most of what a preload costs a short process is mapping and faulting in its pages.
 target_compile_options(gpushim PRIVATE $<$<CONFIG:Release>:-Os>)
+target_compile_options(gpushim_live PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
 # But one of these wrappers runs before each kernel launch.
 set_source_files_properties(csrc/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# It defines what the standard headers declare otherwise.
+set_source_files_properties(csrc/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GPUSHIM_PYTHON)
   include(cmake/python.cmake)

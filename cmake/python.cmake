@@ -15,6 +15,7 @@ endfunction()
 function(gpushim_module name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
   target_link_libraries(${name} PRIVATE pybind11::headers)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-Os>)
   # Modules with the same tag share pybind11's registry. These have a libstdc++ of their own, so they must not.
   target_compile_definitions(${name} PRIVATE PYBIND11_COMPILER_TYPE="_gpushim${name}")
   gpushim_self_contained(${name} "${PROJECT_SOURCE_DIR}/python/native/exports.map")
@@ -27,7 +28,7 @@ gpushim_module(_offline python/native/offline_module.cpp python/native/convert.c
 target_link_libraries(_offline PRIVATE gpushim_common)
 gpushim_ship(gpushim/lib gpushim)
 
-add_library(stand_in_driver SHARED csrc/selftest/stand_in_driver.cpp)
+add_library(stand_in_driver SHARED csrc/selftest/stand_in_driver.cpp csrc/selftest/stand_in_images.cpp)
 set_target_properties(stand_in_driver PROPERTIES PREFIX lib OUTPUT_NAME cuda SUFFIX .so.1)
 target_link_libraries(stand_in_driver PRIVATE gpushim_common)
 target_link_options(stand_in_driver PRIVATE LINKER:-Bsymbolic)  # as the real one is

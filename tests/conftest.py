@@ -5,9 +5,16 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import tools  # noqa: E402
+
 
 def pytest_configure():
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # hundreds of children crash on purpose
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    tools.running_quick_test = item.path.parent.name == "smoke" and not item.get_closest_marker("full")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,9 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
@@ -51,7 +53,8 @@ class Shared {
     const bool torn = previous != 0;
     if (node_ == nullptr || torn || (after_fork == AfterFork::reset && node_->pid != self)) {
       try {
-        node_ = new Node{T{}, self, node_};
+        void* place = node_ == nullptr ? first_node_.data() : ::operator new(sizeof(Node));
+        node_ = new (place) Node{T{}, self, node_};
       } catch (...) {
         holder_.store(previous, std::memory_order_release);
         throw;
@@ -73,6 +76,7 @@ class Shared {
   };
   std::atomic<uint64_t> holder_{0};
   Node* node_ = nullptr;
+  alignas(Node) std::array<std::byte, sizeof(Node)> first_node_{};  // so that looking at a state needs no heap
 };
 
 }  // namespace gpushim

@@ -1,52 +1,34 @@
+// Running gpushim's own work on one of the host's threads, so that the host cannot tell.
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
-#include <cerrno>
-
-// Defined only in a program that is built with ThreadSanitizer or MemorySanitizer.
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" {
-[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreReadsBegin(const char* file, int line);
-[[gnu::weak, gnu::visibility("default")]] void AnnotateIgnoreReadsEnd(const char* file, int line);
-[[gnu::weak, gnu::visibility("default")]] void __msan_scoped_disable_interceptor_checks();
-[[gnu::weak, gnu::visibility("default")]] void __msan_scoped_enable_interceptor_checks();
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 namespace gpushim {
-
-// A host's sanitizer sees the core's calls to malloc and memcmp, but not its locks or its stores, and would report
-// them.
-inline void hide_from_sanitizers([[maybe_unused]] bool hidden) {
-#ifndef __SANITIZE_THREAD__
-  // Despite its name, this pair covers writes too.
-  if (auto* const mark = hidden ? AnnotateIgnoreReadsBegin : AnnotateIgnoreReadsEnd) mark("", 0);
-  if (auto* const mark = hidden ? __msan_scoped_disable_interceptor_checks : __msan_scoped_enable_interceptor_checks)
-    mark();
-#endif
-}
 
 // How often gpushim has failed inside. The report states it, since each failure is something not seen.
 inline constinit std::atomic<int> internal_failures{0};
 
-// Runs gpushim's own work so that the host cannot tell: errno is kept, no exception escapes, and the thread is not
-// cancelled in a frame that cannot unwind.
-template <class Work>
-void shielded(Work work) noexcept {
-  const int saved_errno = errno;
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  hide_from_sanitizers(true);
-  try {
-    work();
-  } catch (...) {
-    ++internal_failures;
-  }
-  hide_from_sanitizers(false);
-  pthread_setcancelstate(cancel_state, nullptr);
-  errno = saved_errno;
-}
+// A lambda, borrowed for the length of a call. Unlike std::function it neither allocates nor has a destructor.
+class Work {
+ public:
+  template <class Lambda>
+  Work(const Lambda& lambda)  // NOLINT(google-explicit-constructor)
+      : lambda_(&lambda), run_([](const void* erased) { (*static_cast<const Lambda*>(erased))(); }) {}
+  void operator()() const { run_(lambda_); }
+
+ private:
+  const void* lambda_;
+  void (*run_)(const void*);
+};
+
+// Runs `work`, and returns whether it finished. An exception is counted, and goes no further.
+bool contained(Work work) noexcept;
+
+// As contained(), for each entry from the host. errno is kept. Cancellation and the host's signal handlers wait until
+// the work is done, since either may leave by a jump while a lock is held.
+//
+// They act as this returns, and may unwind the stack. The core's own copy of the unwinder aborts if glibc's meets a
+// destructor, a `try` or a `noexcept`, so no frame between the host and this call may have one.
+void shielded(Work work);
 
 }  // namespace gpushim

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/stack.h"
+
 namespace gpushim {
 namespace {
 
@@ -86,6 +88,12 @@ std::string_view directory_name(std::string_view path) {
   return slash == std::string_view::npos ? std::string_view() : path.substr(0, slash);
 }
 
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
 std::optional<int> take_number(std::string_view& text) {
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -94,20 +102,18 @@ std::optional<int> take_number(std::string_view& text) {
   return number;
 }
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string valid_utf8(std::string_view text) { return escape(text, false); }
 std::string printable(std::string_view text) { return escape(text, true); }
 
 std::string demangle(std::string_view symbol) {
   std::string name(symbol);
   if (!symbol.starts_with("_Z")) return name;  // a plain "f" would come back as "float"
-  const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
-                                                         &std::free);
-  return text ? text.get() : name;
+  on_large_stack([&] {
+    const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
+                                                           &std::free);
+    if (text) name = text.get();
+  });
+  return name;
 }
 
 }  // namespace gpushim

@@ -44,10 +44,10 @@ std::string lower(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 std::string_view file_name(std::string_view path);
 std::string_view directory_name(std::string_view path);
+// Removes `prefix` from `text`, and returns whether it was there.
+bool take_prefix(std::string_view& text, std::string_view prefix);
 // Removes the decimal number that `text` starts with, and returns it.
 std::optional<int> take_number(std::string_view& text);
-// A variable's value; empty when it is unset.
-std::string_view environment(const char* name);
 
 // Rewrites each byte that is not valid UTF-8 as \xNN.
 std::string valid_utf8(std::string_view text);

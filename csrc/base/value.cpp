@@ -31,9 +31,8 @@ std::string quote(std::string_view raw) {
 
 // Out of line, since inlining a recursive variant at every use doubles the size of the core.
 Value::Value() = default;
-Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
-Value& Value::operator=(const Value& other) = default;
+Value& Value::operator=(const Value& other) { return *this = Value(other); }
 Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
 Value::Value(bool flag) : data_(flag) {}
@@ -43,6 +42,11 @@ Value::Value(std::string_view text) : data_(std::string(text)) {}
 Value::Value(const std::string& text) : data_(text) {}
 Value::Value(List list) : data_(std::move(list)) {}
 Value::Value(Fields fields) : data_(std::move(fields)) {}
+
+// Not the variant's own copy: when that runs out of memory, libstdc++ destroys the content that it failed to make.
+Value::Value(const Value& other) {
+  std::visit([&](auto content) { data_ = std::move(content); }, other.data_);
+}
 
 Value field(const Fields& fields, std::string_view name) {
   for (const Field& candidate : fields) {

@@ -12,6 +12,7 @@
 
 #pragma GCC visibility push(default)
 #include "gpushim.h"
+#include "options/current.h"
 #pragma GCC visibility pop
 
 namespace gpushim::core {
@@ -60,8 +61,9 @@ class Tree : public gpushim_value {
 };
 
 void enter() {
-  journal::wake();
-  driver::check_late_attach();
+  if (!options().enabled) return;
+  contained([] { journal::deliver_held(); });
+  contained([] { driver::check_late_attach(); });
 }
 
 template <class Make>
@@ -85,7 +87,7 @@ using namespace gpushim::core;
 
 int gpushim_api_version() {
   GPUSHIM_FORWARD(gpushim_api_version);
-  shielded(enter);
+  shielded([] { enter(); });
   return GPUSHIM_API_VERSION;
 }
 

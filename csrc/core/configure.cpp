@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/text.h"
-#include "loader/load_hook.h"
+#include "loader/core_object.h"
 #include "options/current.h"
+#include "system/environment.h"
 #include "system/preload.h"
 
 namespace gpushim::core {
@@ -52,6 +54,9 @@ Fields export_options() {
 }  // namespace
 
 Fields configure(const char* const* settings) {
+  const bool changes_nothing = settings == nullptr || settings[0] == nullptr;
+  if (changes_nothing && !passing_on) return {{"environment", Fields()}, {"enabled", options().enabled}};
+  sys::refresh_environment();
   std::optional<bool> children;
   std::string core = loader::core_path();
   const Error error = change_options([&](Options& changed) {

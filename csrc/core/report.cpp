@@ -5,11 +5,15 @@
 #include "base/shield.h"
 #include "base/text.h"
 #include "core/configure.h"
+#include "driver/attach.h"
 #include "driver/state.h"
 #include "findings/identity.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
+#include "loader/address_map.h"
+#include "loader/core_object.h"
 #include "options/current.h"
+#include "system/environment.h"
 
 namespace gpushim::core {
 namespace {
@@ -28,7 +32,7 @@ Fields coverage(const driver::Status& status) {
   if (const int unseen = enabled ? loader::unseen_objects() : 0) {
     gaps.push_back(cat(unseen, " libraries were loaded without calling the load hook, and are not checked yet"));
   }
-  if (status.loaded_first && status.initialised_in == 0) {
+  if (status.loaded_first() && driver::initialised_in() == 0) {
     gaps.emplace_back("the driver was loaded before gpushim; pointers that were taken then are not watched");
   }
   if (status.has_log == false) {
@@ -49,12 +53,12 @@ Fields coverage(const driver::Status& status) {
           {"gaps", gaps}};
 }
 
-Value::List devices(const driver::Status& status) {
+Value::List devices() {
   const auto used = driver::activity().devices_used;
   Value::List list;
-  for (const driver::Device& device : status.devices) {
+  for (const driver::Device& device : driver::known_devices()) {
     list.emplace_back(Fields{{"index", device.index},
-                             {"name", device.name},
+                             {"name", device.shown_name()},
                              {"uuid", device.uuid},
                              {"arch", cat("sm_", device.arch)},
                              {"used", used.contains(device.index)}});
@@ -117,10 +121,12 @@ Value::List with_text(const std::vector<Fields>& findings) {
 }
 
 Fields report() {
+  sys::refresh_environment();
+  contained([] { driver::complete_device_list(); });
   Fields fields = {{"schema", schema}, {"version", GPUSHIM_VERSION}, {"core", loader::core_path()}};
   add_identity(fields);
   for (const auto guard : guards::all) {
-    if (options().enabled) shielded([&] { guard().investigate(); });
+    if (options().enabled) contained([&] { guard().investigate(); });
     guard().describe(fields);
   }
   Fields settings;
@@ -131,7 +137,7 @@ Fields report() {
   const Value version = status.version ? Value(status.version->text()) : Value();
   fields.insert(fields.end(),
                 {{"driver", status.path.empty() ? Value() : Fields{{"file", status.path}, {"cuda", version}}},
-                 {"devices", devices(status)},
+                 {"devices", devices()},
                  {"coverage", coverage(status)},
                  {"options", std::move(settings)},
                  {"findings", with_text(journal::findings())}});

@@ -6,13 +6,16 @@
 
 #include <atomic>
 
+#include "base/environment.h"
 #include "base/shield.h"
 #include "driver/attach.h"
-#include "driver/hooks.h"
+#include "driver/listeners.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "journal/output.h"
+#include "loader/core_object.h"
 #include "options/current.h"
+#include "system/environment.h"
 
 namespace gpushim::core {
 namespace {
@@ -28,7 +31,9 @@ void on_hook(uintptr_t caller) {
   loader::object_starting(caller);
 }
 
-[[gnu::constructor]] void construct() { shielded(start); }
+[[gnu::constructor]] void construct() {
+  if (!started) shielded([] { start(); });
+}
 
 }  // namespace
 
@@ -37,9 +42,12 @@ void start() {
   first_core = loader::earlier_core();
   if (first_core != nullptr) return;
   std::vector<Finding> problems;
-  const Options settings = read_options(environ, problems);
+  // Until the options are known, nothing may be kept on the heap.
+  std::string variables = sys::copy_environment().value_or("");
+  const Options settings = read_options(variables, problems);
+  if (!settings.enabled) return switch_off();
+  keep_environment(std::move(variables));
   replace_options(options(), settings);
-  if (!settings.enabled) return;
   journal::note_stderr();
   journal::hold(std::move(problems));
 
@@ -48,7 +56,7 @@ void start() {
     load_listeners[i + 1] = &guards::all[i]();
     driver_listeners[i] = &guards::all[i]();
   }
-  driver::subscribe(driver_listeners);
+  driver::listeners = driver_listeners;
   loader::watch(load_listeners);
 }
 

@@ -1,7 +1,8 @@
 // The few driver functions that gpushim hooks or calls, declared here so that building needs no CUDA toolkit.
-// tests/unit/driver_abi_test.cpp checks them against cuda.h.
+// tests/smoke/test_declarations.py checks each type against the newest cuda.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,58 +14,79 @@ enum class Ordinal : int {};
 
 namespace abi {
 
-using Handle = void*;
-using Out = void**;
-using LogCallback = void (*)(void* data, int level, char* message, size_t length);
+using Context = struct OpaqueContext*;
+using GreenContext = struct OpaqueGreenContext*;
+using Stream = struct OpaqueStream*;
+using Module = struct OpaqueModule*;
+using Library = struct OpaqueLibrary*;
+using Kernel = struct OpaqueKernel*;
+using Function = struct OpaqueFunction*;
+using Resources = struct OpaqueResources*;
+using LogHandle = struct OpaqueLogHandle*;
+using DeviceAddress = unsigned long long;
+using Uuid = std::array<unsigned char, 16>;
+
+// gpushim only passes these on.
+struct Affinity;
+struct ContextOptions;
+struct VdpauResolver;
+enum class JitOption : int {};
+enum class LibraryOption : int {};
+enum class LookupStatus : int {};
+enum class LogLevel : int {};
+
+enum class Attribute : int { major = 75, minor = 76 };
+
+using LogCallback = void (*)(void* data, LogLevel level, char* message, size_t length);
 
 using cuInit = Result(unsigned);
 using cuDriverGetVersion = Result(int*);
-using cuGetProcAddress = Result(const char*, Out, int, uint64_t);
-using cuGetProcAddress_v2 = Result(const char*, Out, int, uint64_t, int*);
+using cuGetProcAddress = Result(const char*, void**, int, uint64_t);
+using cuGetProcAddress_v2 = Result(const char*, void**, int, uint64_t, LookupStatus*);
 
-using cuDevicePrimaryCtxRetain = Result(Out, Ordinal);
-using cuCtxCreate = Result(Out, unsigned, Ordinal);
+using cuDevicePrimaryCtxRetain = Result(Context*, Ordinal);
+using cuCtxCreate = Result(Context*, unsigned, Ordinal);
 using cuCtxCreate_v2 = cuCtxCreate;
-using cuCtxCreate_v3 = Result(Out, void*, int, unsigned, Ordinal);
-using cuCtxCreate_v4 = Result(Out, void*, unsigned, Ordinal);
-using cuGreenCtxCreate = Result(Out, Handle, Ordinal, unsigned);
+using cuCtxCreate_v3 = Result(Context*, Affinity*, int, unsigned, Ordinal);
+using cuCtxCreate_v4 = Result(Context*, ContextOptions*, unsigned, Ordinal);
+using cuGreenCtxCreate = Result(GreenContext*, Resources, Ordinal, unsigned);
 using cuGLCtxCreate = cuCtxCreate;
 using cuGLCtxCreate_v2 = cuCtxCreate;
-using cuVDPAUCtxCreate = Result(Out, unsigned, Ordinal, uint32_t, void*);
+using cuVDPAUCtxCreate = Result(Context*, unsigned, Ordinal, uint32_t, VdpauResolver*);
 using cuVDPAUCtxCreate_v2 = cuVDPAUCtxCreate;
-using cuCtxGetCurrent = Result(Out);
+using cuCtxGetCurrent = Result(Context*);
+using cuCtxSetCurrent = Result(Context);
 
-using cuStreamCreate = Result(Out, unsigned);
-using cuStreamCreateWithPriority = Result(Out, unsigned, int);
-using cuGreenCtxStreamCreate = Result(Out, Handle, unsigned, int);
+using cuStreamCreate = Result(Stream*, unsigned);
+using cuStreamCreateWithPriority = Result(Stream*, unsigned, int);
+using cuGreenCtxStreamCreate = Result(Stream*, GreenContext, unsigned, int);
 
-using cuModuleLoad = Result(Out, const char*);
-using cuModuleLoadData = Result(Out, const void*);
-using cuModuleLoadDataEx = Result(Out, const void*, unsigned, int*, void**);
-using cuModuleLoadFatBinary = Result(Out, const void*);
-using cuLibraryLoadData = Result(Out, const void*, int*, void**, unsigned, int*, void**, unsigned);
-using cuLibraryLoadFromFile = Result(Out, const char*, int*, void**, unsigned, int*, void**, unsigned);
-using cuLibraryUnload = Result(Handle);
-using cuLibraryGetKernel = Result(Out, Handle, const char*);
-using cuLibraryGetModule = Result(Out, Handle);
-using cuLibraryGetGlobal = Result(uint64_t*, size_t*, Handle, const char*);
+using cuModuleLoad = Result(Module*, const char*);
+using cuModuleLoadData = Result(Module*, const void*);
+using cuModuleLoadDataEx = Result(Module*, const void*, unsigned, JitOption*, void**);
+using cuModuleLoadFatBinary = Result(Module*, const void*);
+using cuLibraryLoadData = Result(Library*, const void*, JitOption*, void**, unsigned, LibraryOption*, void**, unsigned);
+using cuLibraryLoadFromFile = Result(Library*, const char*, JitOption*, void**, unsigned, LibraryOption*, void**,
+                                     unsigned);
+using cuLibraryUnload = Result(Library);
+using cuLibraryGetKernel = Result(Kernel*, Library, const char*);
+using cuLibraryGetModule = Result(Module*, Library);
+using cuLibraryGetGlobal = Result(DeviceAddress*, size_t*, Library, const char*);
 using cuLibraryGetManaged = cuLibraryGetGlobal;
-using cuLibraryGetUnifiedFunction = Result(Out, Handle, const char*);
-using cuLibraryGetKernelCount = Result(unsigned*, Handle);
-using cuLibraryEnumerateKernels = Result(Out, unsigned, Handle);
-using cuKernelGetFunction = Result(Out, Handle);
+using cuLibraryGetUnifiedFunction = Result(void**, Library, const char*);
+using cuLibraryGetKernelCount = Result(unsigned*, Library);
+using cuLibraryEnumerateKernels = Result(Kernel*, unsigned, Library);
+using cuKernelGetFunction = Result(Function*, Kernel);
 
-using cuKernelGetLibrary = Result(Out, Handle);
-using cuKernelGetName = Result(const char**, Handle);
+using cuKernelGetLibrary = Result(Library*, Kernel);
+using cuKernelGetName = Result(const char**, Kernel);
 using cuCtxGetDevice = Result(Ordinal*);
 using cuDeviceGetCount = Result(int*);
 using cuDeviceGetName = Result(char*, int, Ordinal);
-using cuDeviceGetUuid_v2 = Result(void*, Ordinal);
-using cuDeviceGetAttribute = Result(int*, int, Ordinal);
-using cuLogsRegisterCallback = Result(LogCallback, void*, Out);
-
-inline constexpr int attribute_major = 75;
-inline constexpr int attribute_minor = 76;
+using cuDeviceGetUuid_v2 = Result(Uuid*, Ordinal);
+using cuDeviceGetAttribute = Result(int*, Attribute, Ordinal);
+using cuDevicePrimaryCtxGetState = Result(Ordinal, unsigned*, int*);
+using cuLogsRegisterCallback = Result(LogCallback, void*, LogHandle*);
 
 }  // namespace abi
 }  // namespace gpushim::driver

@@ -5,15 +5,22 @@
 
 #include <atomic>
 
+#include "base/shared.h"
+#include "base/shield.h"
 #include "base/text.h"
 #include "driver/hooks.h"
+#include "driver/progress.h"
+#include "driver/queries.h"
 #include "driver/state.h"
+#include "loader/core_object.h"
 #include "loader/scope.h"
 
 namespace gpushim::driver {
 namespace {
 
 constinit std::atomic<const link_map*> attached{nullptr};
+constinit std::atomic<bool> attached_at_start_up{false};
+constinit Shared<std::string, AfterFork::keep> attached_name;  // as the loader has it
 
 // Another CUDA preload defines cuInit too, under a name of its own.
 bool is_driver(const loader::Object& object) {
@@ -43,10 +50,10 @@ void redirect_symbols(const loader::Object& driver) {
     if (loader::redirect(driver, *symbol, hook.wrapper())) {
       ++count;
     } else {
-      note_unwatched("the driver's symbol table cannot be written");
+      contained([] { note_unwatched("the driver's symbol table cannot be written"); });
     }
   }
-  note_hooked(count);
+  edit_status()->hooked = count;
 }
 
 // Callers that were bound before the redirection. They are matched by value: going by name would cut out another CUDA
@@ -64,22 +71,35 @@ void rebind_callers(const loader::Objects& process, const loader::Object& driver
 }
 
 void attach(const loader::Load& load, const loader::Object& driver) {
+  constexpr std::array<std::string_view, 1> reaches_kernel = {"ioctl"};
   const bool started_together = driver.at_start_up && loader::core_at_start_up();
   Status fresh;
   fresh.path = driver.path();
-  fresh.opened_by_path = loader::requested_name(driver.map).find('/') != std::string_view::npos && !driver.at_start_up;
-  fresh.loaded_first = !load.in_progress && !started_together;
-  if (!fresh.loaded_first) fresh.loaded_in = getpid();
-  note_attached(driver.elf, std::move(fresh));
-  set_driver_range(driver.elf.start(), driver.elf.end());
-  attached = driver.map;
-
+  fresh.loaded_in = load.in_progress || started_together ? getpid() : 0;
+  fresh.needs_nodes = driver.elf.imports_any(reaches_kernel);
   std::vector<std::string_view> names;
   for (const Hook& hook : hooks()) names.push_back(hook.name);
   const elf::NameSet hooked(names);
+  *attached_name.lock() = driver.name;
+  *edit_status() = std::move(fresh);
+  forget_devices();
+
+  find_queries(driver.elf);
+  set_driver_range(driver.elf.start(), driver.elf.end());
+  attached_at_start_up = driver.at_start_up;
+  attached = driver.map;
   redirect_symbols(driver);
   rebind_callers(load.process, driver, hooked);
   note_newer_forms(driver, hooked);
+}
+
+// Runs `work` if the driver is still loaded, and keeps it so meanwhile.
+void with_driver_held(Work work) {
+  const std::string name = *attached_name.lock();
+  void* held = attached != nullptr ? dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  if (held == nullptr) return;
+  if (held == attached) contained(work);
+  dlclose(held);
 }
 
 class Attacher final : public loader::Listener {
@@ -99,7 +119,7 @@ class Attacher final : public loader::Listener {
     if (object.map != attached) return;
     attached = nullptr;
     set_driver_range(0, 0);
-    note_detached();
+    note_unloaded();
   }
 };
 
@@ -109,16 +129,21 @@ constinit const Attacher instance;
 
 const loader::Listener& attacher() { return instance; }
 
+bool opened_only_by_path() {
+  const link_map* map = attached;
+  return map != nullptr && !attached_at_start_up && loader::opened_only_by_path(map);
+}
+
 void check_late_attach() {
-  const Status driver = status();
-  if (!driver.loaded_first || driver.initialised_in != 0 || attached == nullptr) return;
-  void* held = dlopen(driver.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (held == nullptr) return;
-  if (held == attached && started_unseen()) {
-    note_use();
-    if (note_started({"", 0})) watch_log();
-  }
-  dlclose(held);
+  if (edit_status()->loaded_first() && !initialised_before_fork()) with_driver_held([] { catch_up(); });
+}
+
+void complete_device_list() {
+  if (initialised_in() != getpid()) return;
+  with_driver_held([] {
+    identify_all_devices();
+    for (const int index : activity().devices_used) name_device(index);
+  });
 }
 
 }  // namespace gpushim::driver

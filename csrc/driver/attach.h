@@ -10,7 +10,14 @@ namespace gpushim::driver {
 
 const loader::Listener& attacher();
 
-// Raises late-attach if the host has by now initialised the driver behind the hooks' back. Not for use in a hook.
+// Whether the program has so far only tried this driver out, as one does by its path. For the driver's hooks alone.
+bool opened_only_by_path();
+
+// These two take the loader's lock, so they are not for a hook.
+
+// Raises late-attach if the host has by now initialised the driver behind the hooks' back, and checks its contexts.
 void check_late_attach();
+// Makes known_devices() list the GPUs that are not in use too.
+void complete_device_list();
 
 }  // namespace gpushim::driver

@@ -11,6 +11,7 @@ inline constexpr Result success = 0;
 inline constexpr Result out_of_memory = 2;
 inline constexpr Result not_initialised = 3;
 inline constexpr Result stub_library = 34;
+inline constexpr Result device_unavailable = 46;
 inline constexpr Result no_device = 100;
 inline constexpr Result invalid_device = 101;
 inline constexpr Result no_binary_for_gpu = 209;

@@ -1,11 +1,12 @@
 // What the driver's hooks tell the guards. Events come on the host's thread, with no lock of gpushim's held.
 #pragma once
 
-#include <functional>
+#include <chrono>
 #include <optional>
 #include <string_view>
 
 #include "driver/abi.h"
+#include "driver/devices.h"
 
 namespace gpushim::driver {
 
@@ -17,6 +18,18 @@ struct Call {
   uintptr_t caller;
   Stage stage = Stage::other;
   std::optional<int> device = {};  // where the call names one
+};
+
+using Clock = std::chrono::steady_clock;
+
+// How one call's tries have gone so far.
+struct Tries {
+  Clock::time_point first_failed;
+  Clock::time_point now = {};
+  int count = 1;
+  Result latest = 0;
+  Result previous = 0;       // when there was more than one
+  bool interrupted = false;  // SIGINT or SIGTERM ended the last pause, and no try followed it
 };
 
 // Exactly one of `data` and `path` is set, unless the host passed null.
@@ -31,8 +44,10 @@ struct ImageLoad {
 class Listener {
  public:
   virtual void started(const Call& /*call*/) const {}
-  // A step of starting failed. `again` repeats it, and the host gets whatever `result` is left as.
-  virtual void may_retry(const Call& /*call*/, Result& /*result*/, const std::function<Result()>& /*again*/) const {}
+  // Once for each GPU on which the host has a context, even one from before gpushim arrived.
+  virtual void device_used(const Device& /*device*/) const {}
+  // A step of starting failed, or was repeated. Setting `pause` has it tried again after that long.
+  virtual void tried(const Call& /*call*/, const Tries& /*tries*/, std::optional<Clock::duration>& /*pause*/) const {}
   // The host is about to get this failure of a step of starting, or of a query.
   virtual void failed(const Call& /*call*/, Result /*result*/) const {}
   // The host asked the resolver for `name`, as of a CUDA release in the driver API's form.

@@ -1,3 +1,6 @@
+// The host's own calls run in these frames, and a signal handler may unwind them. So they hold nothing that has a
+// destructor, and all of gpushim's work is inside shielded().
+
 #include "driver/hooks.h"
 
 #include <algorithm>
@@ -8,7 +11,11 @@
 #include "base/shield.h"
 #include "base/text.h"
 #include "driver/errors.h"
+#include "driver/listeners.h"
+#include "driver/progress.h"
+#include "driver/queries.h"
 #include "driver/state.h"
+#include "driver/wait.h"
 
 // The linker's names for the ends of the core.
 extern "C" const char __ehdr_start[], __etext[];  // NOLINT
@@ -16,14 +23,8 @@ extern "C" const char __ehdr_start[], __etext[];  // NOLINT
 namespace gpushim::driver {
 namespace {
 
-constinit std::span<const Listener* const> subscribers;
 constinit std::atomic<uintptr_t> driver_start{0};
 constinit std::atomic<uintptr_t> driver_end{0};
-
-template <class Event, class... Args>
-void tell(Event event, Args&&... args) {
-  for (const Listener* listener : subscribers) shielded([&] { (listener->*event)(args...); });
-}
 
 // A tail call inside the driver returns to the hook that entered it.
 bool is_own_call(uintptr_t caller) {
@@ -42,14 +43,17 @@ std::optional<T> pick(Args... args) {
   return found;
 }
 
-void finish_step(const Call& call, Result& result, const std::function<Result()>& again) {
-  shielded([] { note_use(); });
-  if (result != success) tell(&Listener::may_retry, call, result, again);
-  if (result != success) return tell(&Listener::failed, call, result);
+void finish_step(const Call& call, const Result& result, Work again) {
+  if (result != success) {
+    shielded([&] { note_step(result); });
+    retry_while_asked(call, result, again);
+  }
   shielded([&] {
-    if (note_started(call)) watch_log();
+    if (result != success) return tell(&Listener::failed, call, result);
+    contained([&] { note_step(result); });
+    contained([&] { note_started(call); });
+    tell(&Listener::started, call);
   });
-  tell(&Listener::started, call);
 }
 
 // A handler's `handle` gets the call, the driver's function and the host's arguments.
@@ -60,9 +64,21 @@ struct Step {
   static Result handle(Call call, Result (*original)(Args...), Args... args) {
     call.stage = stage;
     if (const auto device = pick<Ordinal>(args...)) call.device = static_cast<int>(*device);
-    const auto attempt = [&] { return original(args...); };
-    Result result = attempt();
-    finish_step(call, result, std::cref(attempt));
+    Result result = original(args...);
+    finish_step(call, result, [&] { result = original(args...); });
+    return result;
+  }
+};
+
+// The runtime asks for every GPU's name as it starts, which spares gpushim from asking.
+struct NameQuery {
+  static Result handle(const Call& call, abi::cuDeviceGetName* original, char* name, int size, Ordinal device) {
+    const Result result = Step<Stage::device>::handle(call, original, name, size, device);
+    if (result != success || name == nullptr || size <= 0) return result;
+    shielded([&] {
+      const std::string_view text(name, strnlen(name, size));
+      if (std::ssize(text) + 1 < size) note_device_name(static_cast<int>(device), text);  // or it may be cut short
+    });
     return result;
   }
 };
@@ -72,7 +88,9 @@ struct Query {
   template <class... Args>
   static Result handle(const Call& call, Result (*original)(Args...), Args... args) {
     const Result result = original(args...);
-    if (result != success) tell(&Listener::failed, call, result);
+    if (result != success) [[unlikely]] {
+      shielded([call, result] { tell(&Listener::failed, call, result); });
+    }
     return result;
   }
 };
@@ -81,8 +99,10 @@ struct VersionQuery {
   static Result handle(const Call& call, abi::cuDriverGetVersion* original, int* version) {
     const Result result = Query::handle(call, original, version);
     if (result != success || version == nullptr) return result;
-    shielded([&] { note_version(*version); });
-    tell(&Listener::version_given, call, *version);
+    shielded([&] {
+      contained([&] { edit_status()->version = image::Version::from_api(*version); });
+      tell(&Listener::version_given, call, *version);
+    });
     return result;
   }
 };
@@ -103,8 +123,7 @@ void substitute(std::string_view name, void*& function) {
     }
     wanted = wanted || is_form_of(hook.name, name);
   }
-  if (wanted)
-    shielded([&] { note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked")); });
+  if (wanted) note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked"));
 }
 
 struct Resolver {
@@ -113,21 +132,25 @@ struct Resolver {
                        void** function, int version, Rest... rest) {
     const Result result = original(name, function, version, rest...);
     if (name == nullptr) return result;
-    if (result == success && function != nullptr && *function != nullptr) substitute(name, *function);
-    tell(&Listener::resolved, call, name, version);
+    shielded([&] {
+      if (result == success && function != nullptr && *function != nullptr) {
+        contained([&] { substitute(name, *function); });
+      }
+      tell(&Listener::resolved, call, name, version);
+    });
     return result;
   }
 };
 
-template <bool returns_library>
 struct Load {
-  template <class Source, class... Rest>
-  static Result handle(const Call& call, Result (*original)(void**, Source, Rest...), void** out, Source source,
+  template <class Handle, class Source, class... Rest>
+  static Result handle(const Call& call, Result (*original)(Handle*, Source, Rest...), Handle* out, Source source,
                        Rest... rest) {
     const Result result = original(out, source, rest...);
+    const bool gave_library = std::is_same_v<Handle, abi::Library> && result == success && out != nullptr;
     const ImageLoad load{pick<const void*>(source).value_or(nullptr), pick<const char*>(source).value_or(nullptr),
-                         returns_library && result == success && out != nullptr ? *out : nullptr, result};
-    tell(&Listener::image_loaded, call, load);
+                         gave_library ? *out : nullptr, result};
+    shielded([&] { tell(&Listener::image_loaded, call, load); });
     return result;
   }
 };
@@ -139,25 +162,27 @@ struct Use {
     const Result result = original(args...);
     if (result == success || class_of(result) != ErrorClass::image_refused) return result;
     const char* kernel = names_kernel ? pick<const char*>(args...).value_or(nullptr) : nullptr;
-    tell(&Listener::library_refused, call, *pick<abi::Handle>(args...), kernel, result);
+    shielded([&] { tell(&Listener::library_refused, call, *pick<abi::Library>(args...), kernel, result); });
     return result;
   }
 };
 
 struct UseKernel {
-  static Result handle(const Call& call, abi::cuKernelGetFunction* original, void** function, void* kernel) {
-    const Result result = original(function, kernel);
+  static Result handle(const Call& call, abi::cuKernelGetFunction* original, abi::Function* out, abi::Kernel kernel) {
+    const Result result = original(out, kernel);
     if (result == success || class_of(result) != ErrorClass::image_refused) return result;
-    const auto [library, name] = kernel_origin(kernel);
-    tell(&Listener::library_refused, call, library, name, result);
+    shielded([&] {
+      const auto [library, name] = kernel_origin(kernel);
+      tell(&Listener::library_refused, call, library, name, result);
+    });
     return result;
   }
 };
 
 struct Unload {
   // Told first: afterwards another thread could be given the same handle.
-  static Result handle(const Call& /*call*/, abi::cuLibraryUnload* original, void* library) {
-    tell(&Listener::library_unloading, library);
+  static Result handle(const Call& /*call*/, abi::cuLibraryUnload* original, abi::Library library) {
+    shielded([&] { tell(&Listener::library_unloading, library); });
     return original(library);
   }
 };
@@ -175,7 +200,6 @@ template <Name name, class Handler, class... Args>
 struct Entry<name, Handler, Result(Args...)> {
   static inline constinit std::atomic<uintptr_t> original{0};
 
-  // Not noexcept, so that a thread cancelled inside the driver unwinds as it would without gpushim.
   static Result wrapper(Args... args) {
     auto* function = pointer_to<Result(Args...)>(original.load(std::memory_order_acquire));
     if (function == nullptr) return not_initialised;  // a pointer that has outlived its driver
@@ -197,7 +221,7 @@ constexpr std::array table = {
     GPUSHIM_HOOK(cuDriverGetVersion, VersionQuery),
     GPUSHIM_HOOK(cuCtxGetCurrent, Query),
     GPUSHIM_HOOK(cuInit, Step<Stage::init>),
-    GPUSHIM_HOOK(cuDeviceGetName, Step<Stage::device>),  // the one query in the runtime's start-up that asks the kernel
+    GPUSHIM_HOOK(cuDeviceGetName, NameQuery),  // the one query in the runtime's start-up that asks the kernel
     GPUSHIM_HOOK(cuDevicePrimaryCtxRetain, Step<Stage::context>),
     GPUSHIM_HOOK(cuCtxCreate, Step<Stage::context>),
     GPUSHIM_HOOK(cuCtxCreate_v2, Step<Stage::context>),
@@ -211,12 +235,12 @@ constexpr std::array table = {
     GPUSHIM_HOOK(cuStreamCreate, Step<Stage::stream>),
     GPUSHIM_HOOK(cuStreamCreateWithPriority, Step<Stage::stream>),
     GPUSHIM_HOOK(cuGreenCtxStreamCreate, Step<Stage::stream>),
-    GPUSHIM_HOOK(cuModuleLoad, Load<false>),
-    GPUSHIM_HOOK(cuModuleLoadData, Load<false>),
-    GPUSHIM_HOOK(cuModuleLoadDataEx, Load<false>),
-    GPUSHIM_HOOK(cuModuleLoadFatBinary, Load<false>),
-    GPUSHIM_HOOK(cuLibraryLoadData, Load<true>),
-    GPUSHIM_HOOK(cuLibraryLoadFromFile, Load<true>),
+    GPUSHIM_HOOK(cuModuleLoad, Load),
+    GPUSHIM_HOOK(cuModuleLoadData, Load),
+    GPUSHIM_HOOK(cuModuleLoadDataEx, Load),
+    GPUSHIM_HOOK(cuModuleLoadFatBinary, Load),
+    GPUSHIM_HOOK(cuLibraryLoadData, Load),
+    GPUSHIM_HOOK(cuLibraryLoadFromFile, Load),
     GPUSHIM_HOOK(cuLibraryUnload, Unload),
     GPUSHIM_HOOK(cuLibraryGetKernel, Use<true>),
     GPUSHIM_HOOK(cuLibraryGetModule, Use<false>),
@@ -232,17 +256,9 @@ constexpr std::array table = {
 
 std::span<const Hook> hooks() { return table; }
 
-void subscribe(std::span<const Listener* const> listeners) { subscribers = listeners; }
-
 void set_driver_range(uintptr_t start, uintptr_t end) {
   driver_start = start;
   driver_end = end;
-}
-
-void watch_log() {
-  register_log([](void* /*data*/, int /*level*/, char* message, size_t length) {
-    if (message != nullptr) tell(&Listener::logged, string_at({message, length}, 0));
-  });
 }
 
 }  // namespace gpushim::driver

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <span>
-
-#include "driver/events.h"
+#include <string_view>
 
 namespace gpushim::driver {
 
@@ -15,13 +15,9 @@ struct Hook {
 };
 
 std::span<const Hook> hooks();
-void subscribe(std::span<const Listener* const> listeners);
 
 // Calls from this range are the driver's own, and pass straight through. A driver that is not linked with -Bsymbolic
 // reaches its own exports by way of the hooks.
 void set_driver_range(uintptr_t start, uintptr_t end);
-
-// Asks the driver for its error log, where it has one. Call only once the host has initialised it.
-void watch_log();
 
 }  // namespace gpushim::driver

@@ -168,7 +168,7 @@ const Elf64_Sym* Loaded::definition(std::string_view name, std::string_view vers
   return found;
 }
 
-bool Loaded::is_stand_in(uintptr_t address, std::string_view name) const {
+bool Loaded::is_plt_entry(uintptr_t address, std::string_view name) const {
   return any_named(name, [&](uint32_t index) {
     return symbols_[index].st_shndx == SHN_UNDEF && this->address(symbols_[index]) == address;
   });

@@ -60,7 +60,7 @@ class Loaded {
   [[nodiscard]] bool defines(std::string_view name) const { return definition(name) != nullptr; }
   [[nodiscard]] uintptr_t address(const Elf64_Sym& symbol) const { return base_ + symbol.st_value; }
   // Whether `address` is this non-PIE executable's PLT entry for `name`, which stands in for the function's address.
-  [[nodiscard]] bool is_stand_in(uintptr_t address, std::string_view name) const;
+  [[nodiscard]] bool is_plt_entry(uintptr_t address, std::string_view name) const;
   [[nodiscard]] bool imports_any(std::span<const std::string_view> prefixes) const;
   [[nodiscard]] std::string_view needed_version(uint32_t symbol) const;
   [[nodiscard]] std::vector<Slot> slots(const NameSet& wanted) const;

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdio>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace gpushim {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "driver/errors.h"
 #include "driver/log.h"
+#include "driver/queries.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
@@ -31,14 +32,14 @@ class GpuMemory final : public Guard {
   void failed(const driver::Call& call, driver::Result result) const override {
     const bool creating = call.stage == driver::Stage::context || call.stage == driver::Stage::stream;
     if (result != driver::out_of_memory || !creating) return;
-    const auto device = driver::device_at(call.device ? call.device : driver::current_device());
+    const auto device = driver::identify_device(call.device ? call.device : driver::current_device());
     if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
     // Loading NVML takes the loader's lock. Another thread may hold that in a constructor, while it waits for the
     // runtime's lock, which this call holds. The next report names the holders then.
     const bool may_deadlock = loader::other_thread_loaded_within(options().retry + std::chrono::minutes(1));
     journal::record({code,
                      Severity::error,
-                     cat(device->label(), " has too little free memory for a new ",
+                     cat(driver::name_device(device->index)->label(), " has too little free memory for a new ",
                          call.stage == driver::Stage::stream ? "stream" : "context"),
                      help,
                      {{"holders", may_deadlock ? Value("see `nvidia-smi`") : Value(sys::memory_holders(device->uuid))},
@@ -62,15 +63,15 @@ class GpuMemory final : public Guard {
   }
 
   void investigate() const override {
-    for (const driver::Device& device : driver::status().devices) {
+    for (const driver::Device& device : driver::known_devices()) {
       if (journal::has(code, device.uuid))
         journal::amend(code, device.uuid, {{"holders", sys::memory_holders(device.uuid)}});
     }
     if (!journal::has(code, allocation_cause)) return;
-    const std::set<int> used = driver::activity().devices_used;
+    const std::set<int> used = driver::activity().devices_told;
     std::vector<std::string> holders;
     for (const int index : used) {
-      for (const std::string& holder : sys::memory_holders(driver::device_at(index).value().uuid)) {
+      for (const std::string& holder : sys::memory_holders(driver::known_device(index).value().uuid)) {
         holders.push_back(used.size() > 1 ? cat("GPU ", index, ": ", holder) : holder);
       }
     }
@@ -78,10 +79,11 @@ class GpuMemory final : public Guard {
   }
 };
 
-constinit const GpuMemory instance;
-
 }  // namespace
 
-const Guard& gpu_memory() { return instance; }
+const Guard& gpu_memory() {
+  static constinit const GpuMemory instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

@@ -1,5 +1,5 @@
 // A guard holds one policy. It listens to the loader and the driver, records findings, and may answer with an action.
-// None calls another, and none prints. To add one, write it, list it below, and give its codes rows in the catalogue.
+// None calls another, and none prints. CONTRIBUTING.md says how to add one.
 #pragma once
 
 #include <array>

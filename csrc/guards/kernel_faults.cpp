@@ -110,10 +110,11 @@ class KernelFaults final : public Guard {
   void investigate() const override { check_coverage(); }
 };
 
-constinit const KernelFaults instance;
-
 }  // namespace
 
-const Guard& kernel_faults() { return instance; }
+const Guard& kernel_faults() {
+  static constinit const KernelFaults instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

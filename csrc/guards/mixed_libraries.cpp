@@ -4,23 +4,22 @@
 
 #include "guards/guard.h"
 #include "journal/journal.h"
-#include "loader/address_map.h"
+#include "loader/object_files.h"
 
 namespace gpushim::guards {
 namespace {
 
 class MixedLibraries final : public Guard {
   void investigate() const override {
-    std::vector<std::string> files;
-    for (const loader::Mapping& mapping : loader::loaded_files()) files.push_back(mapping.path());
-    for (Finding& finding : sys::find_mixed_libraries(files)) journal::record(std::move(finding));
+    for (Finding& finding : sys::find_mixed_libraries(loader::original_paths())) journal::record(std::move(finding));
   }
 };
 
-constinit const MixedLibraries instance;
-
 }  // namespace
 
-const Guard& mixed_libraries() { return instance; }
+const Guard& mixed_libraries() {
+  static constinit const MixedLibraries instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

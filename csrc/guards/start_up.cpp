@@ -6,14 +6,17 @@
 #include <algorithm>
 #include <map>
 
+#include "base/environment.h"
 #include "base/shared.h"
 #include "base/text.h"
+#include "driver/attach.h"
 #include "driver/errors.h"
 #include "driver/state.h"
 #include "elf/file.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "loader/address_map.h"
+#include "loader/object_files.h"
 #include "system/driver_install.h"
 #include "system/files.h"
 #include "system/gpus.h"
@@ -58,11 +61,7 @@ std::string removal(const std::string& file, const sys::Route& route) {
                                 : cat("take ", route.entry, " out of ", route.variable);
 }
 
-sys::Route route_to_driver(const std::string& file) {
-  std::vector<std::string> others;
-  for (const loader::Mapping& other : loader::loaded_files()) others.push_back(other.path());
-  return sys::route_to(file, others);
-}
+sys::Route route_to_driver(const std::string& file) { return sys::route_to(file, loader::original_paths()); }
 
 Finding stub_driver() {
   const std::string file = driver::status().path;
@@ -74,7 +73,7 @@ Finding stub_driver() {
           {{"file", file}, {"why", "found through " + route.text}}};
 }
 
-Finding driver_mismatch(Result result) {
+Finding driver_mismatch(Result result, Severity severity) {
   const driver::Status status = driver::status();
   // The real file is named for its version, as in libcuda.so.580.65.06.
   const std::string real = sys::real_path(status.path);
@@ -83,9 +82,8 @@ Finding driver_mismatch(Result result) {
   const std::string module = sys::read_machine().module_version;
   const sys::Route route = route_to_driver(status.path);
   const bool shadows = result == driver::compat_not_supported || real.find("compat") != std::string::npos;
-  // CUDA.jl opens its bundled driver by path to see whether it works, and falls back on the system's.
   return {"driver-mismatch",
-          status.opened_by_path ? Severity::note : Severity::error,
+          severity,
           cat("libcuda does not match the kernel module: ", driver::describe(result)),
           shadows ? removal(status.path, route) + ", so that the host's own libcuda wins"
                   : "have an administrator restart the machine, which likely had its driver updated",
@@ -94,17 +92,20 @@ Finding driver_mismatch(Result result) {
                          ", kernel module ", module.empty() ? "of unknown version" : module)},
            {"why", "found through " + route.text},
            {"error", result},
-           {"user_caused", shadows || status.opened_by_path}},
+           {"user_caused", shadows || severity == Severity::note}},
           status.path};
 }
 
-// Nothing when a GPU should have been visible: that is a fault, and the retry guard's.
-std::optional<Finding> no_visible_device() {
+// Nothing when a GPU could have been visible: that is a fault, and the retry guard's.
+std::optional<Finding> no_visible_device(Result result) {
   using enum sys::Selection;
   const sys::Machine machine = sys::read_machine();
-  const char* value = getenv("CUDA_VISIBLE_DEVICES");
-  Finding finding{"no-visible-device", Severity::note, {}, {}, {{"value", value != nullptr ? Value(value) : Value()}}};
-  if (machine.usable_gpus == 0) {
+  const auto value = variable("CUDA_VISIBLE_DEVICES");
+  const bool about_devices = result == driver::no_device || result == driver::invalid_device;
+  const bool needs_nodes = about_devices || driver::status().needs_nodes;
+  if (!sys::no_gpu_can_be_visible(value, machine, needs_nodes)) return std::nullopt;
+  Finding finding{"no-visible-device", Severity::note, {}, {}, {{"value", value}, {"error", result}}};
+  if (sys::no_gpu_can_be_visible(std::nullopt, machine, needs_nodes)) {
     const bool withheld = machine.gpu_nodes > 0;
     finding.summary = withheld ? "this process may not open any of this machine's GPUs" : "there is no GPU here";
     finding.help = withheld ? "ask the scheduler for one (srun --gpus=1), or check the permissions of /dev/nvidia*"
@@ -112,15 +113,15 @@ std::optional<Finding> no_visible_device() {
     return finding;
   }
   const sys::Selection selection = sys::select_gpus(value, machine);
-  if (selection == some) return std::nullopt;
-  const std::string indexes = machine.usable_gpus == 1 ? "0" : cat("0 to ", machine.usable_gpus - 1);
+  const std::string indexes = machine.usable_gpus <= 1 ? "0" : cat("0 to ", machine.usable_gpus - 1);
   finding.severity = selection == hidden ? Severity::note : Severity::error;
-  finding.summary = cat("CUDA_VISIBLE_DEVICES=", value, selection == hidden ? " hides every GPU" : " selects no GPU");
+  finding.summary = cat("CUDA_VISIBLE_DEVICES=", *value, selection == hidden ? " hides every GPU" : " selects no GPU");
   finding.help = selection == hidden         ? "nothing, if that is meant"
                  : selection == quoted       ? "remove the quotes from its value"
                  : selection == repeated     ? "name each GPU once"
                  : selection == out_of_range ? cat("use ", indexes, "; a scheduler numbers a job's GPUs from 0")
                                              : cat("use ", indexes, ", or a UUID from `nvidia-smi -L`");
+  if (machine.usable_gpus == 0) return finding;
   finding.details.push_back({"found", cat("GPU ", indexes, machine.uuids.empty() ? "" : "; ", join(machine.uuids))});
   return finding;
 }
@@ -131,15 +132,15 @@ Finding fork_after_init() {
   return {"fork-after-init",
           Severity::error,
           cat("this forked process cannot use CUDA, which ", file ? file_name(path) : "the program",
-              " had initialised in process ", driver::status().initialised_in),
+              " had initialised in process ", driver::initialised_in()),
           "start workers with multiprocessing's \"spawn\" method, or fork before the first CUDA call or query",
-          {{"file", file ? Value(path) : Value()}, {"parent_pid", driver::status().initialised_in}}};
+          {{"file", file ? Value(path) : Value()}, {"parent_pid", driver::initialised_in()}}};
 }
 
 // Host code that nvcc compiled has this section, whichever way it links the runtime.
-bool uses_cuda(const loader::Mapping& file) {
-  if (file_name(file.name).starts_with(shared_runtime)) return true;
-  const sys::MappedFile mapped(file.path());
+bool uses_cuda(const std::string& path) {
+  if (file_name(path).starts_with(shared_runtime)) return true;
+  const sys::MappedFile mapped(path);
   return elf::File(mapped.bytes()).find(".nvFatBinSegment") != nullptr;
 }
 
@@ -183,10 +184,12 @@ class StartUp final : public Guard {
     } else if (result == driver::stub_library) {
       if (!journal::repeat("stub-driver", "", Severity::error)) journal::record(stub_driver());
     } else if (result == driver::system_driver_mismatch || result == driver::compat_not_supported) {
-      const bool known = journal::repeat("driver-mismatch", driver::status().path, Severity::note);
-      if (!known) journal::record(driver_mismatch(result));
-    } else if (initialising && (result == driver::no_device || result == driver::invalid_device)) {
-      if (auto finding = no_visible_device()) journal::record(std::move(*finding));
+      // CUDA.jl opens its bundled driver by path to see whether it works, and falls back on the system's.
+      const Severity severity = driver::opened_only_by_path() ? Severity::note : Severity::error;
+      const bool known = journal::repeat("driver-mismatch", driver::status().path, severity);
+      if (!known) journal::record(driver_mismatch(result, severity));
+    } else if (initialising && !driver::initialised_before_fork()) {
+      if (auto finding = no_visible_device(result)) journal::record(std::move(*finding));
     }
   }
 
@@ -194,16 +197,17 @@ class StartUp final : public Guard {
   void investigate() const override {
     if (!driver::status().path.empty() || journal::has("no-driver")) return;
     auto absent = sys::check_driver_present();
-    if (!absent || std::ranges::none_of(loader::loaded_files(), uses_cuda)) return;
+    if (!absent || std::ranges::none_of(loader::original_paths(), uses_cuda)) return;
     absent->severity = std::min(absent->severity, Severity::warning);  // it may not have wanted the GPU
     journal::record(std::move(*absent));
   }
 };
 
-constinit const StartUp instance;
-
 }  // namespace
 
-const Guard& start_up() { return instance; }
+const Guard& start_up() {
+  static constinit const StartUp instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

@@ -3,20 +3,19 @@
 // This is the only warning that a CUDA 11 program can get, since that runtime hands its images to the driver through a
 // private table.
 
-#include <sys/mman.h>
-
 #include <map>
 #include <set>
 
 #include "base/shared.h"
+#include "base/shield.h"
 #include "base/text.h"
 #include "driver/state.h"
 #include "guards/guard.h"
+#include "guards/images/loaded_code.h"
 #include "image/advice.h"
 #include "journal/journal.h"
 #include "loader/address_map.h"
 #include "system/files.h"
-#include "system/packages.h"
 
 namespace gpushim::guards {
 namespace {
@@ -65,57 +64,70 @@ bool is_worth_telling(const image::Judgement& judgement, bool read_in_full) {
   return judgement.verdict == Verdict::jit || judgement.verdict == Verdict::unrunnable;
 }
 
-void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target) {
-  const bool has_file = mapping.name.empty() || mapping.name.find('/') != std::string::npos;  // the vDSO has none
-  if (!has_file || !checked.lock()->files[mapping.header].insert(device.arch).second) return;
-  const sys::MappedFile mapped(mapping.name.empty() ? "/proc/self/exe" : mapping.name);
-  // Or each header would bring its neighbourhood in from the disk.
-  madvise(const_cast<char*>(mapped.bytes().data()), mapped.bytes().size(), MADV_RANDOM);
-  image::Library library;
-  const bool read_in_full = library.read_sections(elf::File(mapped.bytes()), Reader(target));
-  const auto judgement = judge(library, target);
-  if (!judgement || !is_worth_telling(*judgement, read_in_full)) return;
-
-  const std::string file = mapping.path();
-  const image::Subject subject{file, sys::owning_package(file), device.label(), target};
-  Finding finding = judgement->verdict == Verdict::jit ? explain_jit(subject, *judgement)
-                                                       : explain(subject, *judgement, Severity::warning);
-  if (judgement->fit == image::Fit::wrong_arch && is_specialised(judgement->entries)) {
+Finding describe(const image::Subject& subject, const image::Judgement& judgement, const driver::Device& device) {
+  Finding finding = judgement.verdict == Verdict::jit ? explain_jit(subject, judgement)
+                                                      : explain(subject, judgement, Severity::warning);
+  if (judgement.fit == image::Fit::wrong_arch && is_specialised(judgement.entries)) {
     finding.severity = Severity::note;
     finding.summary += ", which matters only if it is called";
   }
   finding.details.insert(finding.details.end(), {{"device", device.index}, {"gpu_uuid", device.uuid}});
-  journal::record(std::move(finding));
+  return finding;
+}
+
+void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target,
+           sys::OpenFiles* hosts_files) {
+  if (!checked.lock()->files[mapping.header].insert(device.arch).second) return;
+  std::optional<image::Judgement> judgement;
+  const Source source = read_loaded_code(mapping, hosts_files, Reader(target), [&](const auto& library, bool in_full) {
+    judgement = judge(library, target);
+    if (judgement && !is_worth_telling(*judgement, in_full)) judgement.reset();
+  });
+  if (source == Source::none && loader::live_file_at(mapping.header)) {
+    journal::add_gap(cat("the GPU code of ", mapping.path(), " could not be read"));
+  }
+  if (!judgement) return;
+
+  const std::string file = mapping.path();
+  const auto finding = [=](const std::optional<std::string>& package) {
+    return describe({file, package, device.label(), target}, *judgement, device);
+  };
+  // Whatever package has that path now is not the one that was loaded.
+  source == Source::file ? journal::record_with_package(file, finding) : journal::record(finding(std::nullopt));
 }
 
 class WholeLibraries final : public Guard {
-  void started(const driver::Call& call) const override {
-    const auto device = call.stage == driver::Stage::context ? driver::device_at(call.device) : std::nullopt;
-    if (!device || !checked.lock()->archs.insert(device->arch).second) return;
-    const image::Target target = driver::target_of(*device);
+  void device_used(const driver::Device& device) const override {
+    if (!checked.lock()->archs.insert(device.arch).second) return;
+    const image::Target target = driver::target_of(device);
+    sys::OpenFiles hosts_files;
     for (const loader::Mapping& mapping : loader::loaded_files()) {
-      if (loader::live_file_at(mapping.header)) check(mapping, *device, target);
+      if (loader::live_file_at(mapping.header)) contained([&] { check(mapping, device, target, &hosts_files); });
     }
   }
 
   void unloaded(const loader::Object& object) const override { checked.lock()->files.erase(object.elf.start()); }
 
   void loaded(const loader::Load& load) const override {
-    for (const int index : driver::activity().devices_used) {
-      const auto device = driver::device_at(index);
+    sys::OpenFiles hosts_files;
+    for (const int index : driver::activity().devices_told) {
+      const auto device = driver::known_device(index);
       if (!device) continue;
       const image::Target target = driver::target_of(*device);
       for (const loader::Object* object : load.objects) {
-        if (const auto mapping = loader::file_at(object->elf.end() - 1)) check(*mapping, *device, target);
+        const auto mapping = loader::file_at(object->elf.end() - 1);
+        // The loader has just opened and closed a file that it is loading, so the host has no lock on it to lose.
+        if (mapping) contained([&] { check(*mapping, *device, target, load.in_progress ? nullptr : &hosts_files); });
       }
     }
   }
 };
 
-constinit const WholeLibraries instance;
-
 }  // namespace
 
-const Guard& whole_libraries() { return instance; }
+const Guard& whole_libraries() {
+  static constinit const WholeLibraries instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
 #include "base/text.h"
+#include "image/kernel_name.h"
 
 namespace gpushim::image {
 namespace {
@@ -75,21 +77,6 @@ Finding about(const Subject& subject, const Judgement& judgement, Code code, Sev
           cause_of(subject.file, subject.target)};
 }
 
-// "void k2::eval<k2::F>(int, k2::F)" becomes "k2::eval<…>": template arguments run to pages.
-std::string short_name(std::string_view symbol) {
-  const std::string full = demangle(symbol);
-  constexpr std::string_view anonymous = "(anonymous namespace)";
-  std::string name;
-  int depth = 0;
-  for (std::string_view rest = std::string_view(full).substr(full.starts_with("void ") ? 5 : 0); !rest.empty();
-       rest.remove_prefix(1)) {
-    if (depth == 0 && rest[0] == '(' && !rest.starts_with(anonymous)) break;
-    if (depth == 0) name += rest[0] == '<' ? "<…>" : rest.substr(0, 1);
-    depth += rest[0] == '<' ? 1 : rest[0] == '>' ? -1 : 0;
-  }
-  return name;
-}
-
 }  // namespace
 
 Code code_for(Fit fit) {
@@ -131,7 +118,7 @@ Finding explain_jit(const Subject& subject, const Judgement& judgement) {
 
 void name_kernel(Finding& finding, std::string_view symbol) {
   symbol = symbol.substr(0, max_symbol);
-  finding.details.insert(finding.details.end(), {{"kernel", short_name(symbol)}, {"kernel_symbol", symbol}});
+  finding.details.insert(finding.details.end(), {{"kernel", short_kernel_name(symbol)}, {"kernel_symbol", symbol}});
 }
 
 }  // namespace gpushim::image

@@ -40,6 +40,7 @@ class Library {
   bool read_sections(const elf::File& file, const Watch& watch = {});
   // Adds the fatbins that lie anywhere among other data. It reads every byte.
   void search(Bytes bytes);
+  void note_device_linked() { is_device_linked_ = true; }
   void note_damage(const std::string& cause) { damage_ = damage_.value_or(cause); }
 
   [[nodiscard]] std::vector<const Group*> groups() const;

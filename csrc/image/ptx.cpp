@@ -37,12 +37,6 @@ std::string_view text_of(Bytes bytes) {
   return string_at(bytes, bytes.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
 
-bool take_prefix(std::string_view& word, std::string_view prefix) {
-  if (!word.starts_with(prefix)) return false;
-  word.remove_prefix(prefix.size());
-  return true;
-}
-
 }  // namespace
 
 Image parse_ptx(Bytes bytes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace gpushim::image {

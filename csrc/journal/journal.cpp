@@ -8,10 +8,13 @@
 #include <utility>
 
 #include "base/shared.h"
+#include "base/shield.h"
 #include "base/text.h"
 #include "findings/identity.h"
 #include "journal/output.h"
 #include "options/current.h"
+#include "system/environment.h"
+#include "system/packages.h"
 
 namespace gpushim::journal {
 namespace {
@@ -28,6 +31,11 @@ struct Entry {
   Fields record;
   int64_t count = 1;
   bool unchecked = true;
+  std::string printed = {};  // the text that has been shown for this cause
+  std::string file = {};     // whose package `describe` still awaits
+  Describe describe = {};
+
+  [[nodiscard]] bool awaits_package() const { return describe != nullptr; }
 };
 
 struct Store {
@@ -68,6 +76,7 @@ bool keep(Entry fresh) {
     const bool worse = fresh.severity > known->severity;
     if (worse) {
       fresh.count = known->count;
+      fresh.printed = std::move(known->printed);
       *known = std::move(fresh);
     }
     count_again(*known);
@@ -89,11 +98,30 @@ bool is_fatal(const Entry& entry) {
          (settings.strict_about(entry.code) || (settings.strict_errors && entry.severity == Severity::error));
 }
 
-void print_record(const Value& record) {
+// The headline, and those other lines of `text` that are not in `earlier`.
+std::string without_repeats(std::string_view text, std::string_view earlier) {
+  std::string fresh;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n') + 1);
+    if (fresh.empty() || earlier.find(line) == std::string_view::npos) fresh += line;
+    text.remove_prefix(line.size());
+  }
+  return fresh;
+}
+
+// `record` may be missing from the store, if that is full.
+void print_record(Code code, const std::string& cause, const Value& record) {
+  const std::string text = render(record, stderr_takes_colour());
+  std::string earlier;
+  if (const auto state = store.lock(); Entry* known = find_entry(*state, code, cause)) {
+    earlier = std::exchange(known->printed, text);
+  }
   if (options().json) return print(record.json() + '\n');
   const auto rank = job_rank();
-  print(cat(rank ? cat("[rank ", *rank, " pid ", getpid(), "] ") : "", render(record, stderr_takes_colour())));
+  print(cat(rank ? cat("[rank ", *rank, " pid ", getpid(), "] ") : "", without_repeats(text, earlier)));
 }
+
+bool is_printed(Severity severity) { return options().print && severity >= *options().print; }
 
 void log_record(const Value& entry) {
   const std::string& directory = options().log;
@@ -108,28 +136,77 @@ void log_record(const Value& entry) {
           directory});
 }
 
+Entry entry_for(Finding finding) {
+  const bool ignored = options().ignores(finding.code, field(finding.details, "file").text());
+  if (ignored) finding.severity = Severity::note;
+  // The job is not healthy, and the program may have set its rank since CUDA started.
+  if (finding.severity != Severity::note) sys::refresh_environment();
+  return {finding.code, finding.cause, finding.severity, ignored, to_record(finding)};
+}
+
+enum class Printing { now, later };
+
+void deliver(const Entry& entry, Printing printing) {
+  const bool fatal = is_fatal(entry);
+  const bool is_news = keep(entry);
+  contained([] { deliver_held(); });
+  if (!is_news && !fatal) return;
+  contained([&] { log_record(entry.record); });
+  if (fatal ? options().print.has_value() : printing == Printing::now && is_printed(entry.severity)) {
+    contained([&] { print_record(entry.code, entry.cause, entry.record); });
+  }
+  if (fatal) _exit(strict_exit_status);
+}
+
+void name_awaited_packages() {
+  std::vector<Entry> awaiting;
+  if (const auto state = store.lock()) {
+    std::ranges::copy_if(state->entries, std::back_inserter(awaiting), &Entry::awaits_package);
+  }
+  sys::Owners owners;
+  for (const Entry& entry : awaiting) {
+    const Fields whole = to_record(entry.describe(owners.of(entry.file)));
+    const auto state = store.lock();
+    Entry* known = find_entry(*state, entry.code, entry.cause);
+    if (known == nullptr || !known->awaits_package()) continue;
+    for (const char* name : {"help", "details"}) set_field(known->record, {name, field(whole, name)});
+    known->describe = nullptr;
+  }
+}
+
 }  // namespace
 
-void record(Finding finding) {
-  const Options& settings = options();
-  const bool ignored = settings.ignores(finding.code, field(finding.details, "file").text());
-  if (ignored) finding.severity = Severity::note;
-  const Fields fields = to_record(finding);
-  Entry entry{finding.code, std::move(finding.cause), finding.severity, ignored, fields};
-  const bool fatal = is_fatal(entry);
-  if (!keep(std::move(entry)) && !fatal) return;
-  wake();
-  // The log comes first, since a full pipe can block the print for ever.
-  log_record(fields);
-  if (settings.print && (fatal || finding.severity >= *settings.print)) print_record(fields);
-  if (fatal) _exit(strict_exit_status);
+void record(Finding finding) { deliver(entry_for(std::move(finding)), Printing::now); }
+
+void record_with_package(const std::string& file, const Describe& describe) {
+  Entry entry = entry_for(describe(std::nullopt));
+  if (entry.severity != Severity::note || is_printed(Severity::note) || is_fatal(entry)) {
+    return record(describe(sys::owning_package(file)));
+  }
+  entry.file = file;
+  entry.describe = describe;
+  deliver(entry, Printing::now);
+}
+
+void record_unprinted(Finding finding) { deliver(entry_for(std::move(finding)), Printing::later); }
+
+void print_stored(Code code, const std::string& cause) {
+  auto state = store.lock();
+  const Entry* known = find_entry(*state, code, cause);
+  if (known == nullptr || !known->printed.empty() || !is_printed(known->severity)) return;
+  const Value record = known->record;
+  state.reset();
+  print_record(code, cause, record);
 }
 
 bool repeat(Code code, const std::string& cause, Severity severity) {
   const auto state = store.lock();
   Entry* known = find_entry(*state, code, cause);
-  // One that has become fatal since it was stored must go through record().
-  if (known == nullptr || (known->severity < severity && !known->ignored) || is_fatal(*known)) return false;
+  // The options may have changed since it was stored. One that is fatal now, or no longer ignored, goes through
+  // record().
+  if (known == nullptr || is_fatal(*known)) return false;
+  const bool ignored = known->ignored && options().ignores(code, field(known->record, "details")["file"].text());
+  if (known->severity < severity && !ignored) return false;
   count_again(*known);
   return true;
 }
@@ -151,7 +228,8 @@ void hold(std::vector<Finding> findings) {
   holding = true;
 }
 
-void wake() {
+void deliver_held() {
+  print_backlog();
   if (!holding.exchange(false)) return;
   std::vector<Finding> findings = std::exchange(*held.lock(), {});
   for (Finding& finding : findings) record(std::move(finding));
@@ -179,6 +257,7 @@ std::vector<std::string> gaps() {
 }
 
 std::vector<Fields> findings() {
+  name_awaited_packages();
   std::vector<Fields> records;
   const auto state = store.lock();
   for (const Entry& entry : state->entries) records.push_back(entry.record);

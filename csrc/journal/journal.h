@@ -2,6 +2,8 @@
 // none.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,15 @@ inline constexpr int strict_exit_status = 86;
 // not return.
 void record(Finding finding);
 
+// For a finding that names the package which owns `file`. Finding that out reads hundreds of files, so for a note it
+// waits until somebody asks for the findings; the log has the note without it.
+using Describe = std::function<Finding(const std::optional<std::string>& package)>;
+void record_with_package(const std::string& file, const Describe& describe);
+
+// As record(), but it is printed only if print_stored() follows.
+void record_unprinted(Finding finding);
+void print_stored(Code code, const std::string& cause);
+
 // Counts one more of a finding that is stored at `severity` or above, and says whether there was one. It spares a
 // guard the work of describing the same failure again.
 bool repeat(Code code, const std::string& cause, Severity severity);
@@ -24,10 +35,11 @@ bool has(Code code, const std::string& cause = {});
 // Adds or replaces details of a stored finding, for evidence that is too slow to gather when it arises.
 void amend(Code code, const std::string& cause, const Fields& details);
 
-// Keeps findings back until wake(): every shell under a preload would repeat a bad option otherwise.
+// Keeps findings back until the process uses CUDA or gpushim: every shell under a preload would repeat a bad option
+// otherwise.
 void hold(std::vector<Finding> findings);
-// Says that this process uses CUDA or gpushim.
-void wake();
+// Records what was held, and prints what stderr had no room for.
+void deliver_held();
 
 // Logs a record that is not a finding, once per event and details in each process.
 void log_event(std::string_view event, const Fields& details);

@@ -1,6 +1,7 @@
 #include "journal/output.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,8 +9,11 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <list>
 
+#include "base/environment.h"
 #include "base/shared.h"
+#include "base/shield.h"
 #include "base/text.h"
 #include "findings/identity.h"
 #include "system/files.h"
@@ -28,8 +32,14 @@ struct Log {
 };
 constinit Shared<Log> log;
 
-// Returns 0, or the errno. A broken pipe or a file size limit must not kill the host.
-int write_quietly(int fd, std::string_view text) {
+constexpr int patience_ms = 2000;
+constexpr size_t max_backlog = 256;
+constinit Shared<std::list<std::string>> backlog;
+constinit std::atomic<bool> has_backlog{false};
+
+// Removes what it has written from `text`, and returns 0 or the errno. A broken pipe or a file size limit must not kill
+// the host.
+int write_quietly(int fd, std::string_view& text) {
   const sys::SignalBlock block(sys::signal_set(SIGPIPE, SIGXFSZ));
   sigset_t pending;
   sigpending(&pending);
@@ -50,6 +60,36 @@ int write_quietly(int fd, std::string_view text) {
     return error;
   }
   return 0;
+}
+
+// Returns false if stderr had no room for all of `text` in time. Asking first keeps a blocking pipe from hanging the
+// job.
+bool write_stderr(std::string_view& text, int wait_ms) {
+  using namespace std::chrono;
+  const auto deadline = steady_clock::now() + milliseconds(wait_ms);
+  do {
+    pollfd request{STDERR_FILENO, POLLOUT, 0};
+    const auto left = std::max<int64_t>(ceil<milliseconds>(deadline - steady_clock::now()).count(), 0);
+    const int ready = poll(&request, 1, static_cast<int>(left));
+    const bool may_write = ready > 0 || (ready < 0 && errno != EINTR);
+    if (may_write && write_quietly(STDERR_FILENO, text) != EAGAIN) return true;
+  } while (steady_clock::now() < deadline);
+  return false;
+}
+
+void write_in_order(std::list<std::string>& texts, int wait_ms) {
+  if (!stderr_is_safe()) texts.clear();
+  for (; !texts.empty(); texts.pop_front()) {
+    std::string_view rest = texts.front();
+    if (write_stderr(rest, wait_ms)) continue;
+    texts.front().erase(0, texts.front().size() - rest.size());
+    break;
+  }
+  has_backlog = !texts.empty();
+}
+
+[[gnu::destructor]] void print_backlog_at_exit() {
+  if (has_backlog) shielded([] { write_in_order(*backlog.lock(), patience_ms); });
 }
 
 bool is_file(int fd, dev_t device, ino_t inode) {
@@ -95,7 +135,19 @@ bool stderr_takes_colour() {
 }
 
 void print(std::string_view text) {
-  if (stderr_is_safe()) write_quietly(STDERR_FILENO, text);
+  const auto texts = backlog.lock();
+  // A reader that has kept one text waiting is not waited for again.
+  const int wait_ms = texts->empty() ? patience_ms : 0;
+  if (texts->size() < max_backlog) texts->emplace_back(text);
+  write_in_order(*texts, wait_ms);
+}
+
+void print_backlog() {
+  if (has_backlog) write_in_order(*backlog.lock(), 0);
+}
+
+void print_last_words(std::string_view text) {
+  if (stderr_is_safe()) write_stderr(text, patience_ms);
 }
 
 Error append_to_log(const std::string& directory, std::string line) {
@@ -107,7 +159,8 @@ Error append_to_log(const std::string& directory, std::string line) {
                                   O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644));
   if (!file) return sys::error_text(errno);
   if (state->torn) line.insert(0, 1, '\n');
-  const int error = write_quietly(file.get(), line + '\n');
+  std::string_view rest = line += '\n';
+  const int error = write_quietly(file.get(), rest);
   state->torn = error != 0;
   return error != 0 ? sys::error_text(error) : Error();
 }

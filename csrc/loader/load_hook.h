@@ -1,13 +1,12 @@
 // Control between a library's relocation and its constructors.
 //
-// The _init function of nearly every object calls __gmon_start__ if anything defines it, and the core does. Wrapping
-// dlopen or dlsym is no substitute: a wrapper loses its caller's run path and RTLD_NEXT, and deep-bound callers bypass
-// it.
+// Wrapping dlopen or dlsym is no substitute: a wrapper loses its caller's run path and RTLD_NEXT, and deep-bound
+// callers bypass it.
 #pragma once
 
 #include <chrono>
 #include <span>
-#include <string>
+#include <string_view>
 
 #include "loader/objects.h"
 
@@ -34,13 +33,6 @@ class Listener {
   ~Listener() = default;
 };
 
-// Whether the core came in with the executable, by LD_PRELOAD or by linking, and not by dlopen.
-bool core_at_start_up();
-std::string core_path();
-// A copy of the core that was loaded before this one, or null. Call it where watch() may be called.
-const link_map* earlier_core();
-uintptr_t function_in(const link_map* map, std::string_view name);
-
 // Tells `listeners` of all that is loaded, and of each load from now on. Call once, from the hook or the core's
 // constructor: elsewhere another thread could be changing the link maps.
 void watch(std::span<const Listener* const> listeners);
@@ -50,10 +42,7 @@ void object_starting(uintptr_t caller);
 // Calls the definition of the hook that ours displaced, such as that of a program built with -pg.
 void call_displaced_hook();
 
-// If not, no other thread can have been holding the loader's lock in a constructor for less than that time.
+// If so, that thread may still be in a library's constructor, holding the loader's lock.
 bool other_thread_loaded_within(std::chrono::steady_clock::duration time);
-
-// How many of the objects loaded now have not been seen, since nothing in their load called the hook.
-int unseen_objects();
 
 }  // namespace gpushim::loader

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
+#include "base/shield.h"
 #include "elf/file.h"
 #include "loader/address_map.h"
+#include "loader/link_maps.h"
 #include "loader/scope.h"
 #include "system/files.h"
 #include "system/memory.h"
 
 namespace gpushim::loader {
 namespace {
-
-using Segments = std::span<const Elf64_Phdr>;
 
 bool belongs_to(const link_map* map, Segments segments) {
   return std::ranges::any_of(segments, [&](const Elf64_Phdr& segment) {
@@ -42,7 +42,7 @@ Segments segments_of(const link_map* map) {
   return search.second;
 }
 
-std::string Object::path() const { return file_at(elf.start()).value_or(Mapping{name, 0}).path(); }
+std::string Object::path() const { return file_at(elf.start()).value_or(Mapping{name}).path(); }
 
 bool Object::describes(const link_map* live) const {
   return live->l_addr == elf.base() && live->l_name == name && elf::Loaded(live->l_addr, segments_of(live)) == elf;
@@ -92,7 +92,7 @@ Binding Objects::binding(const Object& object, const elf::Slot& slot, std::strin
     }
   }
   const Object* provider = at(value);
-  if (provider != nullptr && provider->elf.is_stand_in(value, name)) return global(name);
+  if (provider != nullptr && provider->elf.is_plt_entry(value, name)) return global(name);
   return {provider, value};
 }
 
@@ -102,22 +102,38 @@ Object* Objects::add(const link_map* map) {
   const bool at_start_up = global_scope() != nullptr && load_scope(map) == nullptr;
   objects_.push_back({map, elf::Loaded(map->l_addr, segments), map->l_name, at_start_up});
   Object& object = objects_.back();
-  for (const Elf64_Phdr& segment : segments) {
-    const uintptr_t start = map->l_addr + segment.p_vaddr;
-    if (segment.p_type == PT_LOAD && segment.p_memsz != 0) by_end_[start + segment.p_memsz] = {start, &object};
+  try {
+    for (const Elf64_Phdr& segment : segments) {
+      const uintptr_t start = map->l_addr + segment.p_vaddr;
+      if (segment.p_type == PT_LOAD && segment.p_memsz != 0) by_end_[start + segment.p_memsz] = {start, &object};
+    }
+    add_mappings(object.elf, object.name);
+    by_map_[map] = std::prev(objects_.end());
+  } catch (...) {
+    forget_addresses(object);
+    objects_.pop_back();
+    throw;
   }
-  by_map_[map] = std::prev(objects_.end());
-  add_mappings(object.elf, object.name);
   return &object;
 }
 
-void Objects::remove(const Object& object) {
-  remove_mappings(object.elf.start(), object.elf.end());
+void Objects::forget_addresses(const Object& object) {
+  contained([&] { remove_mappings(object.elf.start(), object.elf.end()); });
   // The loader reserves the gaps of whatever it can unload, so this range holds no other object.
   by_end_.erase(by_end_.upper_bound(object.elf.start()), by_end_.upper_bound(object.elf.end()));
+}
+
+void Objects::remove(const Object& object) {
+  forget_addresses(object);
   const auto found = by_map_.find(object.map);
   objects_.erase(found->second);
   by_map_.erase(found);
+}
+
+bool Objects::move_to_front(const link_map* map) {
+  const auto found = by_map_.find(map);
+  if (found != by_map_.end()) objects_.splice(objects_.begin(), objects_, found->second);
+  return found != by_map_.end();
 }
 
 bool redirect(const Object& object, const Elf64_Sym& symbol, uintptr_t target) {

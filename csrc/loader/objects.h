@@ -15,9 +15,9 @@ namespace gpushim::loader {
 struct Object {
   const link_map* map;
   elf::Loaded elf;
-  std::string name;        // as the loader has it; empty for the executable
-  bool at_start_up;        // and so never unloaded
-  bool announced = false;  // its _init has called the hook
+  std::string name;          // as the loader has it; empty for the executable
+  bool at_start_up;          // and so never unloaded
+  bool has_started = false;  // its _init has called the hook
 
   [[nodiscard]] std::string path() const;
   // Whether a live map has this object's place, name and layout. A rebuilt file may have the first two.
@@ -43,11 +43,14 @@ class Objects {
   // Where a call through `slot` ends up, be the slot bound yet or not.
   [[nodiscard]] Binding binding(const Object& object, const elf::Slot& slot, std::string_view name) const;
 
-  // Null when the object's program headers cannot be found.
+  // Null when the object's program headers cannot be found. If it throws, nothing is added.
   Object* add(const link_map* map);
   void remove(const Object& object);
+  // Returns whether `map` has an object.
+  bool move_to_front(const link_map* map);
 
  private:
+  void forget_addresses(const Object& object);
   [[nodiscard]] Binding search(std::span<const link_map* const> maps, std::string_view name,
                                std::string_view version) const;
 

@@ -8,12 +8,18 @@
 namespace gpushim::loader {
 namespace {
 
+// Each name that an object has been asked for by. The loader only ever appends to them.
+struct Name {
+  const char* text;
+  const Name* next;
+};
+
 // What follows the public fields.
 struct Head {
   link_map shared;
   const link_map* real;  // itself
   Lmid_t name_space;
-  const char* const* first_name;
+  const Name* names;
 };
 
 // Further on, at an offset that varies with the release.
@@ -73,9 +79,12 @@ bool is_deep_bound(const link_map* map) {
   return false;
 }
 
-std::string_view requested_name(const link_map* map) {
-  const auto* head = pointer_to<const Head>(address_of(map));
-  return global != nullptr && head->first_name != nullptr ? *head->first_name : "";
+bool opened_only_by_path(const link_map* map) {
+  if (global == nullptr) return false;
+  for (const Name* name = pointer_to<const Head>(address_of(map))->names; name != nullptr; name = name->next) {
+    if (std::string_view(name->text).find('/') == std::string_view::npos) return false;
+  }
+  return true;
 }
 
 }  // namespace gpushim::loader

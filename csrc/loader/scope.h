@@ -8,7 +8,6 @@
 #include <link.h>
 
 #include <span>
-#include <string_view>
 
 namespace gpushim::loader {
 
@@ -30,7 +29,7 @@ const Scope* global_scope();
 // The library whose dlopen brought `map` in, followed by its dependencies. Null for a start-up object.
 const Scope* load_scope(const link_map* map);
 bool is_deep_bound(const link_map* map);
-// The name that was asked for, before the search made a path of it.
-std::string_view requested_name(const link_map* map);
+// Whether `map` has only ever been asked for by a path, and never by a name that the loader would search for.
+bool opened_only_by_path(const link_map* map);
 
 }  // namespace gpushim::loader

@@ -7,25 +7,30 @@ namespace gpushim {
 namespace {
 
 struct Version : Options {
-  const Version* previous;  // kept reachable for leak checkers; a reader may still hold it
+  const Version* previous = nullptr;  // kept reachable for leak checkers; a reader may still hold it
 };
 
-constinit std::atomic<const Version*> newest{nullptr};
+// Never destroyed, as hooks run after the core's destructors.
+union Lasting {
+  constexpr explicit Lasting(bool enabled) : version() { version.enabled = enabled; }
+  ~Lasting() {}  // NOLINT(modernize-use-equals-default)
+  Version version;
+};
 
-bool publish(const Version* expected, Options next) {
-  auto version = std::make_unique<Version>(Version{std::move(next), expected});
-  return newest.compare_exchange_strong(expected, version.get()) && version.release() != nullptr;
-}
+constinit const Lasting defaults(true);
+constinit const Lasting switched_off(false);
+constinit std::atomic<const Version*> newest{&defaults.version};
 
 }  // namespace
 
-const Options& options() {
-  if (newest.load() == nullptr) publish(nullptr, {});
-  return *newest.load();
-}
+const Options& options() { return *newest.load(); }
+
+void switch_off() { newest = &switched_off.version; }
 
 bool replace_options(const Options& expected, Options next) {
-  return publish(static_cast<const Version*>(&expected), std::move(next));
+  const auto* current = static_cast<const Version*>(&expected);
+  auto version = std::make_unique<Version>(Version{std::move(next), current});
+  return newest.compare_exchange_strong(current, version.get()) && version.release() != nullptr;
 }
 
 }  // namespace gpushim

@@ -8,6 +8,9 @@ namespace gpushim {
 // The reference stays valid for the life of the process.
 const Options& options();
 
+// For GPUSHIM=off, under which no other option matters and nothing may stay on the heap.
+void switch_off();
+
 // Fails when another thread has replaced `expected` meanwhile.
 bool replace_options(const Options& expected, Options next);
 

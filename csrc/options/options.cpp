@@ -7,6 +7,7 @@
 #include <array>
 #include <climits>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "options/spelling.h"
 
@@ -158,7 +159,7 @@ Error parse_log(Options& options, std::string_view value) {
   } else if (value.starts_with('/')) {
     options.log = value;
   } else {
-    std::array<char, PATH_MAX> here{};
+    std::vector<char> here(PATH_MAX);
     if (getcwd(here.data(), here.size()) == nullptr) return "the path is relative, and there is no working directory";
     options.log = cat(here.data(), '/', value);
   }
@@ -255,11 +256,12 @@ Error set_option(Options& options, const OptionSpec& spec, std::string_view valu
   return {};
 }
 
-Options read_options(const char* const* entries, std::vector<Finding>& problems) {
+Options read_options(Bytes entries, std::vector<Finding>& problems) {
   Options options;
-  for (; entries != nullptr && *entries != nullptr; ++entries) {
-    if ((**entries | 0x20) != 'g') continue;
-    const std::string_view entry = *entries;
+  while (!entries.empty()) {
+    const std::string_view entry = string_at(entries, 0);
+    entries.remove_prefix(std::min(entry.size() + 1, entries.size()));
+    if (!entry.starts_with('G') && !entry.starts_with('g')) continue;
     const auto name = entry.substr(0, entry.find('='));
     const auto value = entry.substr(std::min(name.size() + 1, entry.size()));
     if (!lower(name).starts_with("gpushim") || trim(value).empty()) continue;

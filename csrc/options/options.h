@@ -50,7 +50,8 @@ const OptionSpec* option_flagged(std::string_view flag);
 // An empty value restores the default. On an error, `options` is unchanged.
 Error set_option(Options& options, const OptionSpec& spec, std::string_view value);
 
-// Reads "NAME=value" entries. Each bad value or misspelt name adds a bad-option finding to `problems`.
-Options read_options(const char* const* entries, std::vector<Finding>& problems);
+// Reads "NAME=value" entries, each followed by a NUL. Each bad value or misspelt name adds a bad-option finding to
+// `problems`.
+Options read_options(Bytes entries, std::vector<Finding>& problems);
 
 }  // namespace gpushim

@@ -32,15 +32,17 @@ void* open_library(const char* path, int flags) {
 #define CALL(function, ...) (reinterpret_cast<std::add_pointer_t<abi::function>>(dlsym(driver, #function))(__VA_ARGS__))
 
 Result start(void* driver) {
-  void* handle = nullptr;
+  abi::Context context = nullptr;
+  abi::Stream stream = nullptr;
   if (const Result result = CALL(cuInit, 0)) return result;
-  if (const Result result = CALL(cuDevicePrimaryCtxRetain, &handle, Ordinal{})) return result;
-  return CALL(cuStreamCreate, &handle, 0);
+  if (const Result result = CALL(cuDevicePrimaryCtxRetain, &context, Ordinal{})) return result;
+  if (const Result result = CALL(cuCtxSetCurrent, context)) return result;
+  return CALL(cuStreamCreate, &stream, 0);
 }
 
 void launch_unchecked(void* driver) {
-  void* library = nullptr;
-  void* kernel = nullptr;
+  abi::Library library = nullptr;
+  abi::Kernel kernel = nullptr;
   CALL(cuLibraryLoadData, &library, sm_80_fatbin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   CALL(cuLibraryGetKernel, &kernel, library, "_ZN4demo5scaleEPf");
 }

@@ -12,12 +12,10 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "driver/errors.h"
-#include "elf/file.h"
-#include "image/cubin.h"
-#include "image/fatbin.h"
-#include "image/verdict.h"
+#include "selftest/stand_in_images.h"
 #include "system/files.h"
 
 using namespace gpushim;
@@ -26,16 +24,18 @@ using namespace gpushim::driver;
 namespace {
 
 constexpr Result invalid_value = 1;
-constexpr Result invalid_image = 200;
 constexpr Result invalid_context = 201;
 
 std::atomic<pid_t> initialised_in{0};
-thread_local int current_device = -1;
+// A context's handle is the address of its device's entry, which says whether the primary one is active.
+using Context = std::atomic<bool>;
+std::array<Context, 64> contexts;
+thread_local Context* current_context = nullptr;
 std::atomic<abi::LogCallback> log_callback{nullptr};
 std::array<std::atomic<int>, 16> failures_made;
 
 struct Library {
-  image::Image image;
+  stand_in::Image image;
 };
 
 struct Kernel {
@@ -74,61 +74,59 @@ Result create(std::string_view function, void** out, int device) {
   return success;
 }
 
-Result create_context(void** out, Ordinal ordinal) {
+int device_of(const void* context) {
+  return context != nullptr ? static_cast<int>(static_cast<const Context*>(context) - contexts.data()) : -1;
+}
+
+Result check_device(std::string_view function, Ordinal ordinal) {
   const int device = static_cast<int>(ordinal);
-  if (device < 0 || device >= std::ssize(gpus())) return invalid_device;
-  const Result result = create("cuCtxCreate", out, device);
-  if (result == success) current_device = device;
+  if (const Result result = ready()) return result;
+  return device < 0 || device >= std::ssize(gpus()) ? invalid_device : planned_failure(function, device);
+}
+
+// As with a primary or a green context, the thread's current one stays as it is.
+Result create_context(void** out, Ordinal device) {
+  const Result result = ready() == success && out == nullptr ? invalid_value : check_device("cuCtxCreate", device);
+  if (result == success) *out = &contexts.at(static_cast<size_t>(device));
   return result;
 }
 
-Result create_stream(void** out) {
-  return ready() == success && current_device < 0 ? invalid_context : create("cuStreamCreate", out, current_device);
+Result create_current_context(void** out, Ordinal device) {
+  const Result result = create_context(out, device);
+  if (result == success) current_context = static_cast<Context*>(*out);
+  return result;
 }
 
-image::Image read_image(const void* data) {
-  const auto* start = static_cast<const char*>(data);
-  if (read_at<uint32_t>({start, sizeof(uint32_t)}, 0) == image::wrapper_magic) {
-    start = pointer_to<const char>(static_cast<const image::Wrapper*>(data)->fatbin);
-  }
-  const Bytes header(start, sizeof(Elf64_Ehdr));
-  const auto size = elf::has_magic(header) ? image::cubin_size(header) : image::fatbin_size(header);
-  return image::parse(size ? Bytes(start, *size) : Bytes(start));
+Result create_in(const void* context, std::string_view function, void** out) {
+  return ready() == success && context == nullptr ? invalid_context : create(function, out, device_of(context));
 }
 
-// The codes are those that an H100 gave.
-Result judge(const image::Image& content) {
+Result create_stream(void** out) { return create_in(current_context, "cuStreamCreate", out); }
+
+// Without a context, a library is asked to suit every device.
+Result judge(const stand_in::Image& image) {
   if (const Result result = planned_failure("image")) return result;
-  if (content.error) return invalid_image;
-  const image::Target target{gpus()[std::max(current_device, 0)], image::Version::from_api(version()),
-                             environment("CUDA_DISABLE_PTX_JIT") == "1", environment("CUDA_FORCE_PTX_JIT") == "1"};
-  switch (fit(content, target)) {
-    case image::Fit::wrong_arch:
-      return content.format == image::Format::ptx ? invalid_ptx : no_binary_for_gpu;
-    case image::Fit::ptx_too_new:
-      return unsupported_ptx_version;
-    case image::Fit::jit_disabled:
-      return jit_compilation_disabled;
-    default:
-      return success;
+  for (const int gpu : current_context != nullptr ? std::vector{gpus()[device_of(current_context)]} : gpus()) {
+    if (const Result result = answer(image, gpu, version())) return result;
   }
+  return success;
 }
 
 Result load_module(void** out, const void* data) {
-  const Result result = data == nullptr ? invalid_value : create("cuModuleLoad", out, 0);
-  return result != success ? result : judge(read_image(data));
+  const Result result = data == nullptr ? invalid_value : create_in(current_context, "cuModuleLoad", out);
+  return result != success ? result : judge(stand_in::read_image(data));
 }
 
 Result load_library(void** out, const void* data) {
   const Result result = data == nullptr ? invalid_value : create("cuLibraryLoad", out, 0);
-  if (result == success) *out = new Library{read_image(data)};
+  if (result == success) *out = new Library{stand_in::read_image(data)};
   return result;
 }
 
 Result load_file(Result (*load)(void**, const void*), void** out, const char* path) {
   constexpr Result file_not_found = 301;
   if (path == nullptr || !sys::exists(path)) return path == nullptr ? invalid_value : file_not_found;
-  return load(out, (sys::read_file(path) + std::string(sizeof(Elf64_Ehdr), '\0')).data());
+  return load(out, (sys::read_file(path) + std::string(64, '\0')).data());
 }
 
 Result use(void* library) { return library == nullptr ? invalid_value : judge(static_cast<Library*>(library)->image); }
@@ -171,48 +169,70 @@ Result cuDeviceGetCount(int* out) {
   return ready();
 }
 
-Result cuDeviceGetName(char* out, int size, Ordinal) {
+Result cuDeviceGetName(char* out, int size, Ordinal device) {
   std::strncpy(out, "Stand-in GPU", size);
-  return ready() != success ? ready() : planned_failure("cuDeviceGetName");
+  return check_device("cuDeviceGetName", device);
 }
 
 Result cuDeviceGetUuid_v2(void* out, Ordinal device) {
   std::memset(out, 0xa0 + static_cast<int>(device), 16);
-  return ready();
+  return check_device("cuDeviceGetUuid", device);
 }
 
-Result cuDeviceGetAttribute(int* out, int attribute, Ordinal device) {
-  const int arch = gpus().at(static_cast<size_t>(device));
-  *out = attribute == abi::attribute_major ? arch / 10 : attribute == abi::attribute_minor ? arch % 10 : 0;
-  return ready();
+Result cuDeviceGetAttribute(int* out, abi::Attribute attribute, Ordinal device) {
+  if (const Result result = check_device("cuDeviceGetAttribute", device)) return result;
+  const int arch = gpus()[static_cast<size_t>(device)];
+  *out = attribute == abi::Attribute::major ? arch / 10 : attribute == abi::Attribute::minor ? arch % 10 : 0;
+  return success;
 }
 
-Result cuDevicePrimaryCtxRetain(void** out, Ordinal device) { return create_context(out, device); }
-Result cuCtxCreate(void** out, unsigned, Ordinal device) { return create_context(out, device); }
-Result cuCtxCreate_v2(void** out, unsigned, Ordinal device) { return create_context(out, device); }
-Result cuCtxCreate_v3(void** out, void*, int, unsigned, Ordinal device) { return create_context(out, device); }
-Result cuCtxCreate_v4(void** out, void*, unsigned, Ordinal device) { return create_context(out, device); }
+Result cuDevicePrimaryCtxRetain(void** out, Ordinal device) {
+  const Result result = create_context(out, device);
+  if (result == success) *static_cast<Context*>(*out) = true;
+  return result;
+}
+
+Result cuDevicePrimaryCtxGetState(Ordinal device, unsigned* flags, int* active) {
+  if (const Result result = check_device("cuDevicePrimaryCtxGetState", device)) return result;
+  *flags = 0;
+  *active = contexts.at(static_cast<size_t>(device)) ? 1 : 0;
+  return success;
+}
+
 Result cuGreenCtxCreate(void** out, void*, Ordinal device, unsigned) { return create_context(out, device); }
-Result cuGLCtxCreate(void** out, unsigned, Ordinal device) { return create_context(out, device); }
-Result cuGLCtxCreate_v2(void** out, unsigned, Ordinal device) { return create_context(out, device); }
-Result cuVDPAUCtxCreate(void** out, unsigned, Ordinal device, uint32_t, void*) { return create_context(out, device); }
+Result cuCtxCreate(void** out, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuCtxCreate_v2(void** out, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuCtxCreate_v3(void** out, void*, int, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuCtxCreate_v4(void** out, void*, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuGLCtxCreate(void** out, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuGLCtxCreate_v2(void** out, unsigned, Ordinal device) { return create_current_context(out, device); }
+Result cuVDPAUCtxCreate(void** out, unsigned, Ordinal device, uint32_t, void*) {
+  return create_current_context(out, device);
+}
 Result cuVDPAUCtxCreate_v2(void** out, unsigned, Ordinal device, uint32_t, void*) {
-  return create_context(out, device);
+  return create_current_context(out, device);
+}
+
+Result cuCtxSetCurrent(void* context) {
+  current_context = static_cast<Context*>(context);
+  return ready();
 }
 
 Result cuCtxGetCurrent(void** out) {
-  *out = current_device >= 0 ? &failures_made : nullptr;
+  *out = current_context;
   return ready();
 }
 
 Result cuCtxGetDevice(Ordinal* out) {
-  *out = static_cast<Ordinal>(current_device);
-  return current_device >= 0 ? ready() : invalid_context;
+  *out = static_cast<Ordinal>(device_of(current_context));
+  return current_context != nullptr ? ready() : invalid_context;
 }
 
 Result cuStreamCreate(void** out, unsigned) { return create_stream(out); }
 Result cuStreamCreateWithPriority(void** out, unsigned, int) { return create_stream(out); }
-Result cuGreenCtxStreamCreate(void** out, void*, unsigned, int) { return create_stream(out); }
+Result cuGreenCtxStreamCreate(void** out, void* context, unsigned, int) {
+  return create_in(context, "cuStreamCreate", out);
+}
 
 Result cuModuleLoad(void** out, const char* path) { return load_file(load_module, out, path); }
 Result cuModuleLoadData(void** out, const void* data) { return load_module(out, data); }
@@ -267,7 +287,7 @@ Result cuLogsRegisterCallback(abi::LogCallback callback, void*, void**) {
 
 // Not part of CUDA: writes a line to the error log.
 void stand_in_log(char* message) {
-  if (const auto callback = log_callback.load()) callback(nullptr, 0, message, std::strlen(message));
+  if (const auto callback = log_callback.load()) callback(nullptr, {}, message, std::strlen(message));
 }
 
 }  // extern "C"
@@ -290,6 +310,7 @@ void* resolve(std::string_view name, int wanted_version) {
   OFFER(cuDeviceGetCount);
   OFFER(cuDevicePrimaryCtxRetain);
   OFFER(cuCtxGetCurrent);
+  OFFER(cuCtxSetCurrent);
   OFFER(cuStreamCreate);
   OFFER(cuModuleLoadData);
   OFFER(cuLibraryLoadData);

@@ -17,7 +17,9 @@ std::optional<Finding> check_driver_present() {
   const char* error = dlerror();
   if (error == nullptr) return std::nullopt;
   const Fields details = {{"evidence", error}};
-  if (read_machine().usable_gpus > 0) {
+  const Machine machine = read_machine();
+  if (!machine.nodes_listed) return std::nullopt;  // out of descriptors, say, which the loader would have been too
+  if (machine.usable_gpus > 0) {
     return Finding{"no-driver", Severity::error, "this machine has a GPU, but libcuda.so.1 cannot be found",
                    "install the driver's libraries, or add their directory to LD_LIBRARY_PATH", details};
   }

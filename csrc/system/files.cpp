@@ -10,6 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <clocale>
 #include <memory>
 
 #include "base/text.h"
@@ -27,13 +28,31 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
-MappedFile::MappedFile(const std::string& path) {
+bool OpenFiles::has(dev_t device, ino_t inode) {
+  if (!files_) {
+    std::set<std::pair<dev_t, ino_t>> files;
+    for (const std::string& name : list_directory("/proc/self/fd")) {
+      std::string_view number = name;
+      if (struct stat status{}; fstat(take_number(number).value_or(-1), &status) == 0) {
+        files.emplace(status.st_dev, status.st_ino);
+      }
+    }
+    files_ = std::move(files);
+  }
+  return files_->contains({device, inode});
+}
+
+MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid) {
   struct stat status {};
   // Before opening, which a device or a FIFO would notice.
-  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+  if (stat(path.c_str(), &status) != 0) {
+    error_ = error_text(errno);
+  } else if (!S_ISREG(status.st_mode)) {
     error_ = "not a regular file";
-    return;
+  } else if (to_avoid != nullptr && to_avoid->has(status.st_dev, status.st_ino)) {
+    error_ = "the program has it open";
   }
+  if (error_) return;
   const Descriptor file(open_for_reading(path));
   if (!file || fstat(file.get(), &status) != 0) {
     error_ = error_text(errno);
@@ -55,7 +74,7 @@ MappedFile::~MappedFile() {
 std::string read_file(const std::string& path) {
   const Descriptor file(open_for_reading(path));
   std::string text;
-  std::array<char, 4096> block{};
+  std::vector<char> block(4096);  // not on the stack, which may be a small one
   while (file) {
     const ssize_t size = read(file.get(), block.data(), block.size());
     if (size <= 0) break;
@@ -79,20 +98,31 @@ std::vector<std::string> list_directory(const std::string& path) {
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 std::string real_path(const std::string& path) {
-  std::vector<char> resolved(PATH_MAX);  // not on the stack, which may be a small one
+  std::vector<char> resolved(PATH_MAX);
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }
 
+std::string link_target(const std::string& path) {
+  std::vector<char> target(PATH_MAX);
+  return {target.data(), static_cast<size_t>(std::max<ssize_t>(readlink(path.c_str(), target.data(), PATH_MAX), 0))};
+}
+
 int make_directories(const std::string& path) {
-  if (path.empty() || mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return 0;
-  if (errno != ENOENT) return errno;
-  if (const int error = make_directories(std::string(directory_name(path)))) return error;
-  return mkdir(path.c_str(), 0777) == 0 || errno == EEXIST ? 0 : errno;
+  const auto make = [](const std::string& one) { return mkdir(one.c_str(), 0777) == 0 || errno == EEXIST ? 0 : errno; };
+  if (const int error = path.empty() ? 0 : make(path); error != ENOENT) return error;
+  for (size_t end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1)) {
+    if (const int error = make(path.substr(0, end))) return error;
+  }
+  return make(path);
 }
 
 std::string error_text(int number) {
+  // In the host's locale this would call getenv. glibc's "C" locale is a constant, which needs no freeing.
+  const locale_t before = uselocale(newlocale(LC_ALL_MASK, "C", nullptr));
   std::array<char, 128> buffer{};
-  return strerror_r(number, buffer.data(), buffer.size());
+  const char* text = strerror_r(number, buffer.data(), buffer.size());
+  uselocale(before);
+  return text;
 }
 
 }  // namespace gpushim::sys

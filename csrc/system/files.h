@@ -1,7 +1,10 @@
 // Reading the file system through raw descriptors, none of which outlives its call or survives an exec.
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,10 +25,20 @@ class Descriptor {
   int fd_;
 };
 
+// The files that this process has open, as of the first question. Closing any descriptor of a file drops the process's
+// POSIX locks on it, so the core does not open these.
+class OpenFiles {
+ public:
+  bool has(dev_t device, ino_t inode);
+
+ private:
+  std::optional<std::set<std::pair<dev_t, ino_t>>> files_;
+};
+
 // A regular file, mapped read-only. Anything else, such as a FIFO, is refused without blocking.
 class MappedFile {
  public:
-  explicit MappedFile(const std::string& path);
+  explicit MappedFile(const std::string& path, OpenFiles* to_avoid = nullptr);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -44,6 +57,8 @@ std::vector<std::string> list_directory(const std::string& path);
 bool exists(const std::string& path);
 // With links resolved; `path` itself when that fails.
 std::string real_path(const std::string& path);
+// Empty when `path` is no link.
+std::string link_target(const std::string& path);
 // Creates `path` and its parents. Returns 0, or the errno.
 int make_directories(const std::string& path);
 std::string error_text(int number);

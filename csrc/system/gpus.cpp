@@ -12,7 +12,6 @@ namespace {
 
 bool is_gpu_node(std::string_view name) {
   constexpr std::string_view prefix = "nvidia";
-  if (name == "dxg") return true;  // WSL 2
   if (!name.starts_with(prefix)) return false;
   name.remove_prefix(prefix.size());
   return take_number(name) && name.empty();
@@ -32,7 +31,8 @@ Selection select_one(std::string_view entry, const Machine& machine) {
   if (name.empty() || name[0] == '-' || name == "none" || name == "void" || name == "nodevfiles")
     return Selection::hidden;
   if (const auto index = take_number(entry)) {
-    return *index < machine.usable_gpus ? Selection::some : Selection::out_of_range;
+    const bool counted = machine.gpu_nodes > 0 && !machine.one_node_for_all;
+    return *index < machine.usable_gpus || !counted ? Selection::some : Selection::out_of_range;
   }
   if (entry.starts_with("MIG-")) return Selection::some;  // only the driver can list these
   const auto abbreviates = [&](const std::string& uuid) { return lower(uuid).starts_with(name); };
@@ -48,8 +48,11 @@ Selection select_one(std::string_view entry, const Machine& machine) {
 Machine read_machine() {
   Machine machine;
   for (const std::string& name : list_directory("/dev")) {
+    machine.nodes_listed = true;
     machine.has_uvm_node |= name == "nvidia-uvm" || name == "dxg";
-    if (!is_gpu_node(name)) continue;
+    const bool serves_all = name == "dxg" || name == "nvhost-gpu";
+    if (!serves_all && !is_gpu_node(name)) continue;
+    machine.one_node_for_all |= serves_all;
     ++machine.gpu_nodes;
     // access() consults the device cgroup too.
     if (access(("/dev/" + name).c_str(), R_OK | W_OK) == 0) ++machine.usable_gpus;
@@ -70,9 +73,9 @@ Machine read_machine() {
   return machine;
 }
 
-Selection select_gpus(const char* visible_devices, const Machine& machine) {
-  if (visible_devices == nullptr) return Selection::some;
-  const std::string_view value = visible_devices;
+Selection select_gpus(std::optional<std::string_view> visible_devices, const Machine& machine) {
+  if (!visible_devices) return Selection::some;
+  const std::string_view value = *visible_devices;
   const Selection first = select_one(trim(value.substr(0, value.find(','))), machine);
   if (first != Selection::some) return first;
   // The driver stops at the first bad entry and keeps those before it, unless one is a repeat.
@@ -83,6 +86,11 @@ Selection select_gpus(const char* visible_devices, const Machine& machine) {
     seen.push_back(entry);
   }
   return Selection::some;
+}
+
+bool no_gpu_can_be_visible(std::optional<std::string_view> visible_devices, const Machine& machine, bool needs_nodes) {
+  const bool none_usable = machine.nodes_listed && machine.usable_gpus == 0 && (machine.gpu_nodes > 0 || needs_nodes);
+  return none_usable || select_gpus(visible_devices, machine) != Selection::some;
 }
 
 }  // namespace gpushim::sys

@@ -8,7 +8,9 @@
 namespace gpushim::sys {
 
 struct Machine {
+  bool nodes_listed = false;       // without this, the counts and has_uvm_node mean nothing
   int gpu_nodes = 0;               // /dev/nvidiaN
+  bool one_node_for_all = false;   // on WSL 2 and Jetson, where the nodes do not count the GPUs
   int usable_gpus = 0;             // those that this process may open; a scheduler withholds the others
   std::vector<std::string> uuids;  // "GPU-…"; empty where /proc/driver/nvidia is hidden
   bool has_uvm_node = false;
@@ -26,7 +28,11 @@ enum class Selection {
   unknown_name,
 };
 
-// What a value of CUDA_VISIBLE_DEVICES (null when unset) selects, by the driver's rules.
-Selection select_gpus(const char* visible_devices, const Machine& machine);
+// What a value of CUDA_VISIBLE_DEVICES (nothing when unset) selects, by the driver's rules.
+Selection select_gpus(std::optional<std::string_view> visible_devices, const Machine& machine);
+
+// Whether this process is sure to see no GPU, however long it waits. `needs_nodes` is false for a driver that does not
+// go through /dev.
+bool no_gpu_can_be_visible(std::optional<std::string_view> visible_devices, const Machine& machine, bool needs_nodes);
 
 }  // namespace gpushim::sys

@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 
+#include "base/text.h"
 #include "system/files.h"
 
 namespace gpushim::sys {
@@ -31,6 +33,16 @@ Bytes readable(const void* start, size_t wanted) {
   uintptr_t end = first;
   while (end - first < wanted && can_read(end)) end = page_of(end) + getpagesize();
   return {static_cast<const char*>(start), std::min<size_t>(wanted, end - first)};
+}
+
+std::string file_mapped_at(uintptr_t address) {
+  const std::string maps = read_file("/proc/self/maps");
+  for (const std::string_view line : split(maps, "\n")) {
+    uintptr_t start = 0;
+    std::from_chars(line.data(), line.data() + line.size(), start, 16);
+    if (start == page_of(address)) return std::string(line.substr(std::min(line.find('/'), line.size())));
+  }
+  return {};
 }
 
 bool overwrite(uintptr_t address, uintptr_t value, int protection) {

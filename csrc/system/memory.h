@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "base/bytes.h"
 
@@ -10,6 +11,9 @@ namespace gpushim::sys {
 
 // As many of the `wanted` bytes at `start` as can be read without a fault. It costs one system call a page.
 Bytes readable(const void* start, size_t wanted);
+
+// The path of the file whose mapping starts at `address`, as the kernel shows it. Empty when that cannot be told.
+std::string file_mapped_at(uintptr_t address);
 
 // Stores a word in a page whose protection is `protection` (PROT_*), and leaves that protection as it was.
 bool overwrite(uintptr_t address, uintptr_t value, int protection);

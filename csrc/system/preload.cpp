@@ -7,6 +7,7 @@
 #include <array>
 #include <functional>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "system/files.h"
 

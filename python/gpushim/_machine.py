@@ -21,6 +21,10 @@ import gpushim._core as core
 driver = ctypes.CDLL("libcuda.so.1")
 if driver.cuDriverGetVersion(ctypes.byref(ctypes.c_int())) == 0:
     driver.cuInit(0)
+count = ctypes.c_int()
+if driver.cuDeviceGetCount(ctypes.byref(count)) == 0:
+    for device in range(count.value):  # the core asks no GPU for its name, but it keeps the answers that it sees
+        driver.cuDeviceGetName(ctypes.create_string_buffer(256), 256, device)
 print(json.dumps(core.report()))
 """
 

@@ -8,6 +8,7 @@
 #include "library_bindings.h"
 #include "options/options.h"
 #include "system/driver_install.h"
+#include "system/environment.h"
 #include "system/gpus.h"
 #include "system/preload.h"
 
@@ -61,7 +62,7 @@ void bind_options(py::module_& module) {
   });
   module.def("is_enabled", [] {
     std::vector<Finding> problems;
-    return read_options(environ, problems).enabled;
+    return read_options(sys::copy_environment().value_or(""), problems).enabled;
   });
   module.def("normalise_option", [](const std::string& flag, const py::str& value) {
     const Options options = with_option(flag, value);

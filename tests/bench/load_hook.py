@@ -32,14 +32,20 @@ LOAD = """
 
 def many_libraries():
     with tempfile.TemporaryDirectory() as folder:
-        copies = [shutil.copy(plugin("none", "-DLATER"), Path(folder, f"lib{index}.so")) for index in range(2000)]
-        for count in (250, 500, 1000, 2000):
-            sides = {
-                preload: lambda preload=preload, count=count: run(host(), *copies[:count], preload=preload).seconds
-                for preload in (False, True)
-            }
-            bare, watched = interleaved(sides, rounds=11).values()
-            print(f"{count:5} libraries: {bare * 1e3:6.1f} ms bare, {(watched - bare) / count * 1e6:+.1f} us each")
+        copies = [shutil.copy(plugin("none", "-DLATER"), Path(folder, f"lib{index}.so")) for index in range(5001)]
+        passing = copies.pop()
+        for between, counts in [([], (250, 500, 1000, 2000)), (["close", passing], (625, 1250, 2500, 5000))]:
+            for count in counts:
+                arguments = [word for copy in copies[:count] for word in (copy, *between)]
+                sides = {
+                    preload: lambda preload=preload, words=arguments: run(host(), *words, preload=preload).seconds
+                    for preload in (False, True)
+                }
+                bare, watched = interleaved(sides, rounds=5 if between else 11).values()
+                label = f"{count:5} libraries{', with another opened and closed after each' if between else ''}"
+                print(
+                    f"{label}: {bare * 1e3:.0f} ms bare, {(watched - bare) / count * 1e6:+.0f} us each, {watched / bare:.2f} x"
+                )
 
 
 def import_torch():

@@ -19,6 +19,7 @@ def deep(library, *others, **options):
     return run(host(), *others, "deep", library, preload=True, **ROOM_FOR_TLS, **options)
 
 
+@pytest.mark.full
 def test_julia_is_told_of_the_split_before_it_crashes():
     library = plugin("jemalloc")
     result = julia(f'dlopen("{library}")', preload=True)
@@ -32,11 +33,13 @@ def test_julia_is_told_of_the_split_before_it_crashes():
     assert order == sorted(order)
 
 
+@pytest.mark.full
 def test_the_same_library_loaded_in_a_way_that_works_gives_nothing():
     result = julia(f'dlopen("{plugin("jemalloc")}", RTLD_LAZY)', preload=True)
     assert (result.status, result.stderr, result.findings) == (0, "", [])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("preload", [True, False])
 def test_healing_lets_julia_load_and_run_it(preload):
     late = "" if preload else f'dlopen("{CORE}");'
@@ -45,6 +48,7 @@ def test_healing_lets_julia_load_and_run_it(preload):
     assert (result.status, result.stdout, result.codes) == (0, "ran", ["allocator-healed"])
 
 
+@pytest.mark.full
 def test_julia_under_a_bare_jemalloc_preload_gets_one_finding_for_all_its_libraries():
     result = julia("using LinearAlgebra; rand(9, 9)^2", preload=True, LD_PRELOAD=allocator("jemalloc"))
     assert result.status != 0
@@ -154,6 +158,7 @@ def test_an_unrelated_crash_gets_no_line(crash, number):
     assert CRASH_NOTE not in result.stderr
 
 
+@pytest.mark.full
 def test_hosts_that_use_sigsegv_when_healthy_go_on_with_a_split():
     library = plugin("mimalloc", "-DLATER")
     code = f"""
@@ -175,6 +180,7 @@ def test_hosts_that_use_sigsegv_when_healthy_go_on_with_a_split():
     assert CRASH_NOTE not in result.stderr + in_java.stderr
 
 
+@pytest.mark.full
 def test_healthy_hosts_get_nothing():
     standard = "LinearAlgebra, SparseArrays, LibGit2, LibCURL, Mmap, Random, SHA, REPL"
     extensions = "import ctypes, decimal, hashlib, lzma, sqlite3, ssl; ctypes.CDLL('libstdc++.so.6', 8)"

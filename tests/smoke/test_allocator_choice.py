@@ -28,6 +28,7 @@ def test_a_path_with_a_space(tmp_path):
     assert cli("run", "--allocator", copy, "--", *IN_USE, XDG_CACHE_HOME=tmp_path).stdout == "jemalloc\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["jemalloc", "tcmalloc", "mimalloc"])
 def test_julia_exits_cleanly(name):
     code = "using LinearAlgebra; print(round(Int, det([2 0; 0 21] * I)))"

@@ -8,6 +8,7 @@ import pytest
 from support.allocators import ROOM_FOR_TLS, SHARED, allocator, host, plugin
 from support.process import run
 
+pytestmark = pytest.mark.full
 PLUGINS = ["none", *SHARED, "after libc", "static", "static symbolic", "static hidden"]
 PLUGINS += ["header", "header symbolic", "thin"]
 RUNTIME = {"absent": [], "local": ["libstdc++.so.6"], "global": ["global", "libstdc++.so.6"]}

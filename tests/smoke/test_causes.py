@@ -8,12 +8,12 @@ import pytest
 from support.device_code import toolkit_libraries
 from support.gpu import answer_program
 from support.process import SELFTEST, STAND_IN, python, run
-from support.stand_in import fake_machine, with_driver
+from support.stand_in import fake_machine, stand_in_nvml, with_driver
 from support.tools import build, linking
 
 
 def with_nvml():
-    return f"{SELFTEST}:{build('libnvidia-ml.so.1', 'stand_in_nvml.c').parent}"
+    return f"{SELFTEST}:{stand_in_nvml().parent}"
 
 
 def logging(*lines, then="", **options):
@@ -21,6 +21,7 @@ def logging(*lines, then="", **options):
     return with_driver(code, **options)
 
 
+@pytest.mark.full
 def test_the_toolkits_stub_on_the_path(tmp_path):
     shutil.copy(toolkit_libraries() / "stubs/libcuda.so", tmp_path / "libcuda.so.1")
     result = run(answer_program(), preload=True, LD_LIBRARY_PATH=f"/nowhere:{tmp_path}/:{SELFTEST}")
@@ -44,6 +45,19 @@ def test_a_compat_driver_that_shadows_the_hosts(error, tmp_path):
 def test_a_driver_that_is_only_tried_by_its_path_gets_a_note():
     result = python(f"import ctypes, gpushim; ctypes.CDLL('{STAND_IN}').cuInit(0)", STAND_IN_FAIL="cuInit=803")
     assert (result.stderr, result.codes) == ("", ["driver-mismatch"])
+
+
+@pytest.mark.parametrize("between", ["", "_ctypes.dlclose(tried._handle)"])
+def test_that_note_does_not_hide_the_error_when_the_same_driver_is_then_found_by_name(between):
+    code = f"""
+        import _ctypes, ctypes, gpushim
+        (tried := ctypes.CDLL("{STAND_IN}")).cuInit(0)
+        {between}
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
+    """
+    result = python(code, STAND_IN_FAIL="cuInit=803", LD_LIBRARY_PATH=SELFTEST)
+    assert [finding["severity"] for finding in result.findings] == ["note", "error"]
+    assert result.stderr.count("error[driver-mismatch]") == 1
 
 
 def test_error_35_from_an_old_driver():

@@ -114,6 +114,7 @@ def test_off_installs_no_hook():
     assert [python(code, GPUSHIM=switch).stdout for switch in ["off", "on"]] == ["True\n", "False\n"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("way", ["cell", "%run"])
 @pytest.mark.parametrize(("error", "notes"), [(NO_IMAGE, 1), ("KeyError(1)", 0)])
 def test_ipython(way, error, notes, tmp_path):

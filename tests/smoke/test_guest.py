@@ -109,6 +109,7 @@ def test_addresssanitizer_runs_and_still_finds_bugs(preloads):
     assert "heap-buffer-overflow" in run(*sanitized(), "overflow", **options).stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("preloads", ["{core} {heaptrack}", "{heaptrack} {core}"])
 def test_heaptrack_in_either_order(preloads, tmp_path):
     heaptrack = Path(program("heaptrack")).parents[1] / "lib/heaptrack/libheaptrack_preload.so"

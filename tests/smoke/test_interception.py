@@ -59,6 +59,7 @@ def test_luajit(way, preload):
     assert_survived(run(program("luajit"), "-e", code, preload=preload, **FAULTS))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("way", ["lazy", "resolver-v2"])
 @pytest.mark.parametrize("preload", [True, False])
 def test_julia(way, preload):
@@ -188,6 +189,17 @@ def test_null_arguments_and_a_missing_context_pass_through():
         cu.cuLibraryGetModule(out(), None), cu.cuGetProcAddress(None, None, 0, ctypes.c_uint64()))"""
     result = with_driver(calls)
     assert (result.json(), result.findings) == ([3, 0, 201, 1, 1, 1, 0, 1, 1], [])
+
+
+def test_the_stand_in_makes_a_context_current_only_where_the_real_driver_does():
+    code = """
+        cu.cuInit(0)
+        cu.cuDevicePrimaryCtxRetain(out(), 0)
+        retained = cu.cuStreamCreate(out(), 0)
+        cu.cuCtxCreate_v2(out(), 0, 0)
+        show(retained, cu.cuStreamCreate(out(), 0))
+    """
+    assert with_driver(code).json() == [201, 0]
 
 
 def test_a_load_that_never_calls_the_hook_is_admitted():

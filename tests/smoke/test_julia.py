@@ -6,6 +6,7 @@ from support.languages import HEALTHY, examples, julia
 from support.process import CORE, ROOT
 from support.tools import program
 
+pytestmark = pytest.mark.full
 WHICH_CORE = "using GPUShim; print(report().core)"
 
 

@@ -7,6 +7,7 @@ import pytest
 from support import languages
 from support.languages import HEALTHY, LUAS, trainer
 from support.process import CORE
+from support.tools import full_except
 
 # Each prints its findings' fields, then the core's release and whether it was preloaded, then two checks' outcomes.
 PYTHON = """
@@ -88,7 +89,7 @@ PROGRAMS = {
     "c": functools.partial(languages.c, C, LD_LIBRARY_PATH=CORE.parent),
 }
 
-pytestmark = pytest.mark.parametrize("language", PROGRAMS)
+pytestmark = pytest.mark.parametrize("language", full_except(PROGRAMS, "python", "luajit", "c"))
 
 
 @pytest.fixture(scope="module")

@@ -60,6 +60,7 @@ def test_a_missing_driver_library_is_not_sought_in_packages(site):
     assert "--gpus all" in refusal("missing-library", library(site / "app/libapp.so", links=[stub]))["help"]
 
 
+@pytest.mark.full
 def test_an_older_libstdcxx_that_came_first(tmp_path):
     newer, older = tool_file("libstdcxx/lib/libstdc++.so.6"), system_library("libstdc++.so.6")
     if b"GLIBCXX_3.4.32" in older.read_bytes():

@@ -109,6 +109,7 @@ def test_a_library_opened_through_a_descriptor_does_not_cost_the_host_a_lock(tmp
     assert with_driver(code, build("libsome.so", "nested_loader.c"), tmp_path / "database").json() == [True]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("compiler", "sanitizer"), [("gcc", "thread"), ("clang", "thread"), ("clang", "memory")])
 def test_a_sanitized_host_reports_nothing_of_the_core(compiler, sanitizer, tmp_path):
     host = tmp_path / "host"
@@ -124,6 +125,7 @@ def test_a_sanitized_host_reports_nothing_of_the_core(compiler, sanitizer, tmp_p
     assert (result.status, result.stderr, len(result.records)) == (0, "", 1)
 
 
+@pytest.mark.full
 def test_valgrind_says_nothing():
     result = run(
         program("valgrind"), "-q", build("client", "driver_client.cpp"), preload=True, LD_LIBRARY_PATH=SELFTEST

@@ -1,8 +1,9 @@
 import pytest
 
 from support.languages import HEALTHY, LUAS, examples, lua
+from support.tools import full_except
 
-every_lua = pytest.mark.parametrize("interpreter", LUAS)
+every_lua = pytest.mark.parametrize("interpreter", full_except(LUAS, "luajit"))
 
 
 @every_lua

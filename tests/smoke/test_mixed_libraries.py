@@ -49,6 +49,7 @@ def doctors(site, **variables):
     return [finding for finding in answer["findings"] if finding["code"] in check["codes"]]
 
 
+@pytest.mark.full
 def test_a_system_cuda_gives_cusparse_an_older_nvjitlink(site):
     cusparse, older = cusparse_wheel(site), real_nvjitlink("12.1")
     path = f"/absent:{older.parent}/"
@@ -66,6 +67,7 @@ def test_a_system_cuda_gives_cusparse_an_older_nvjitlink(site):
     assert live(cusparse) == doctors(site) == []
 
 
+@pytest.mark.full
 def test_a_newer_nvjitlink_on_the_path_is_harmless(site):
     older, newer = real_nvjitlink("12.1"), real_nvjitlink("12.4")
     source = calling("__nvJitLinkCreate_12_1")
@@ -73,6 +75,7 @@ def test_a_newer_nvjitlink_on_the_path_is_harmless(site):
     assert live(cusparse, LD_LIBRARY_PATH=newer.parent) == doctors(site, LD_LIBRARY_PATH=newer.parent) == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("preloads_its_own", [False, True])
 def test_doctor_believes_torchs_real_import(site, preloads_its_own):
     cusparse = cusparse_wheel(site)

@@ -32,7 +32,7 @@ def test_the_rank_and_pid_lead_the_line_only_in_a_job():
 
 @pytest.mark.parametrize(("level", "printed"), [("note", 3), ("warning", 2), ("Error", 1), ("none", 0), ("", 2)])
 def test_print_sets_the_lowest_severity_and_the_log_keeps_all(level, printed):
-    code = "cu.cuInit(0); cu.cuInit(0); cu.cuInit(0)"
+    code = "cu.cuInit(0); del os.environ['CUDA_VISIBLE_DEVICES']; cu.cuInit(0); cu.cuInit(0)"
     result = with_driver(
         code, fail="cuInit=100x1,cuInit=803x1,cuInit=999x1", CUDA_VISIBLE_DEVICES="", GPUSHIM_PRINT=level
     )

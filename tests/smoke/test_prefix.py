@@ -11,6 +11,7 @@ from support.languages import HEALTHY, LUAS, examples, trainer
 from support.process import run
 from support.tools import program
 
+pytestmark = pytest.mark.full
 LUA = 'local gpushim = require "gpushim"; require("trainer").train(); print(gpushim.report().core)'
 
 

@@ -29,6 +29,7 @@ def test_a_finding_has_the_logs_fields_and_survives_pickling():
     assert result.json() == result.only("no-kernel-image")
 
 
+@pytest.mark.full
 def test_a_report_reads_well_and_a_file_name_stays_text(tmp_path):
     library = tmp_path / "<img src=x>\x1b.so"
     library.write_bytes(trainer().read_bytes())

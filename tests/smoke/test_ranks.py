@@ -24,6 +24,7 @@ def mpirun(*command, **variables):
     return run(program("mpirun"), *MPIRUN.split(), *command, **variables)
 
 
+@pytest.mark.full
 def test_one_rank_of_mpirun_survives_a_fault_and_is_named(tmp_path):
     assert mpirun(*FAIL_ON_RANK_2, *START).status != 0
     for _ in range(2):
@@ -38,6 +39,7 @@ def test_one_rank_of_mpirun_survives_a_fault_and_is_named(tmp_path):
     assert finding["details"]["hosts"] == [os.uname().nodename]
 
 
+@pytest.mark.full
 def test_a_healthy_mpirun_is_silent_and_only_its_ranks_log():
     result = mpirun(*START, preload=True)
     assert (result.status, result.stdout, result.stderr, result.findings) == (0, "", "", [])

@@ -4,7 +4,7 @@ import pytest
 
 from support.gpu import answer_program
 from support.process import SELFTEST, run
-from support.stand_in import fake_machine, with_driver
+from support.stand_in import fake_machine, minimal_driver, with_driver
 
 # A wait of an hour would end the test by its time-out, so no test needs a stopwatch.
 FOREVER = {"GPUSHIM_RETRY": "1h", "timeout": 60}
@@ -39,7 +39,7 @@ def test_the_real_static_runtime_gets_past_two_failures():
         "cuVDPAUCtxCreate_v2(out(), 0, 1, 0, None)",
         "cuStreamCreate(out(), 0)",
         "cuStreamCreateWithPriority(out(), 0, 0)",
-        "cuGreenCtxStreamCreate(out(), None, 0, 0)",
+        "cuGreenCtxStreamCreate(out(), context, 0, 0)",
     ],
 )
 def test_every_form_is_retried_and_names_its_gpu(call):
@@ -52,11 +52,11 @@ def test_every_form_is_retried_and_names_its_gpu(call):
 
 def test_the_query_that_the_runtime_makes_while_starting_is_retried():
     code = "cu.cuInit(0); show(cu.cuDeviceGetName(ctypes.create_string_buffer(64), 64, 0))"
-    result = with_driver(code, fail="cuDeviceGetName=304x2")  # gpushim's own query takes the first
+    result = with_driver(code, fail="cuDeviceGetName=304x1")
     assert (result.json(), result.only("retry-recovered")["details"]["call"]) == ([0], "cuDeviceGetName")
 
 
-@pytest.mark.parametrize("error", [3, 46, 304, 802, 805, 806, 807, 808, 809, 999])
+@pytest.mark.parametrize("error", [3, 46, 304, 802, 805, 806, 807, 808, 809, 919, 999])
 def test_codes_that_may_pass(error):
     result = with_driver("show(start())", fail=f"cuInit={error}x3")
     assert (result.json(), result.codes) == ([0], ["retry-waiting", "retry-recovered"])
@@ -66,7 +66,7 @@ def test_codes_that_may_pass(error):
 @pytest.mark.parametrize(
     "rule",
     [
-        *(f"cuInit={error}" for error in [2, 34, 36, 100, 101, 803, 804]),
+        *(f"cuInit={error}" for error in [2, 34, 36, 101, 803, 804]),
         *(f"cuStreamCreate={error}" for error in [3, *STICKY]),
     ],
 )
@@ -98,6 +98,47 @@ def test_no_device_is_retried_only_where_a_gpu_could_be_visible(machine, visible
     variables = fake_machine(tmp_path, **machine)
     result = with_driver("show(start())", fail="cuInit=100x1", CUDA_VISIBLE_DEVICES=visible, **variables)
     assert (result.json(), result.codes) == (([0], ["retry-recovered"]) if retried else ([100], ["no-visible-device"]))
+
+
+@pytest.mark.parametrize("error", [3, 304, 802, 999])
+@pytest.mark.parametrize(("machine", "visible"), [({}, ""), ({}, "7"), ({"withheld": True}, None)])
+def test_no_code_is_waited_for_where_no_gpu_could_be_visible(error, machine, visible, tmp_path):
+    variables = {"CUDA_VISIBLE_DEVICES": visible, **fake_machine(tmp_path, **machine), **FOREVER}
+    result = with_driver("show(start())", fail=f"cuInit={error}", **variables)
+    assert (result.json(), result.codes) == ([error], ["no-visible-device"])
+
+
+@pytest.mark.parametrize(("gpus", "outcome"), [(0, ([999], ["no-visible-device"])), (1, ([0], ["retry-recovered"]))])
+def test_a_driver_that_needs_device_nodes_is_not_waited_for_without_any(gpus, outcome, tmp_path):
+    variables = {"LD_LIBRARY_PATH": minimal_driver("-DREAL_LOOKING").parent, **fake_machine(tmp_path, gpus=gpus)}
+    result = with_driver("ctypes.c_int.in_dll(cu, 'failures_left').value = 1; show(cu.cuInit(0))", **variables)
+    assert (result.json(), result.codes) == outcome
+
+
+def test_a_process_that_is_out_of_descriptors_is_not_told_that_it_has_no_gpu():
+    code = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3)); show(start())"
+    result = with_driver(code, fail="cuInit=100x1", GPUSHIM_LOG=None, GPUSHIM_PRINT="note")
+    assert (result.json(), "no-visible-device" in result.stderr) == ([0], False)
+
+
+@pytest.mark.parametrize("fault", ["cuStreamCreate=999x3", "cuCtxCreate@2=999x3", "cuCtxCreate@2=46x2"])
+def test_busy_gpus_do_not_end_the_retries_of_the_one_that_is_free(fault):
+    options = {"fail": f"cuCtxCreate@0=46,cuCtxCreate@1=2,{fault}", "STAND_IN_GPUS": "90,90,90", "GPUSHIM_RETRY": "2s"}
+    result = with_driver("show(*map(start, range(3)))", **options)
+    assert (result.json(), result.only("retry-recovered")["details"]["device"]) == ([46, 2, 0], 2)
+
+
+def test_a_fault_that_passes_at_once_prints_once():
+    result = with_driver("start()", fail="cuInit=999x2")
+    assert (result.codes, result.stderr.count("gpushim:")) == (["retry-waiting", "retry-recovered"], 1)
+
+
+@pytest.mark.parametrize("query", ["cuDeviceGetAttribute", "cuDeviceGetUuid", "cuDeviceGetName"])
+def test_a_device_query_that_failed_is_asked_again(query):
+    [devices] = with_driver("start(); show(gpushim.report().devices)", fail=f"{query}=999x1").json()
+    assert [(each["name"], each["uuid"][:8], each["arch"]) for each in devices] == [
+        ("Stand-in GPU", "GPU-a0a0", "sm_90")
+    ]
 
 
 def test_one_limit_covers_an_episode_until_the_failing_call_succeeds():

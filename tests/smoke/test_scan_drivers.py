@@ -62,17 +62,20 @@ def test_every_form_of_cuda_13_code(tmp_path):
     assert too_old(tmp_path, driver=580) == []
 
 
+@pytest.mark.full
 def test_every_form_of_cuda_12_code(cuda_12):
     assert too_old(cuda_12, driver=520) == sorted(FORMS)
     assert too_old(cuda_12, driver=525) == []
 
 
+@pytest.mark.full
 def test_the_toolkits_libraries():
     names = ["libcublas.so.13", "libcudart.so.13", "libcufft.so.12", "libcurand.so.10"]
     paths = [toolkit_libraries() / name for name in names]
     assert (too_old(*paths, driver=550), too_old(*paths, driver=580)) == (names, [])
 
 
+@pytest.mark.full
 def test_a_link_needs_its_newest_object_and_a_loose_image_its_oldest(cuda_12, tmp_path):
     subprocess.run(["ar", "rc", tmp_path / "libmixed.a", cuda_12 / "packed.o", cuda_object("sm_80")], check=True)
     both = (cuda_12 / "packed.fatbin").read_bytes() + image("sm_80.fatbin").read_bytes()
@@ -90,6 +93,7 @@ def test_libraries_that_are_numbered_as_cuda_is(tmp_path):
     assert too_old(tmp_path / "users", driver=550) == ["blas.so", "bundled.so"]
 
 
+@pytest.mark.full
 def test_the_table_marks_what_cannot_start_and_puts_it_first(cuda_12, tmp_path):
     place(cuda_12 / "k.cubin", tmp_path / "healthy/k.cubin")
     place(image("sm_80.cubin"), tmp_path / "recent/k.cubin")

@@ -19,6 +19,7 @@ from support.device_code import (
 from support.libraries import library
 from support.process import ROOT
 from support.scanning import Scanned
+from support.stand_in import with_driver
 from support.tools import build, tool_file
 
 
@@ -46,7 +47,19 @@ def h100_images(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-@pytest.mark.parametrize("setting", sorted({row["setting"] for row in H100}))
+every_setting = pytest.mark.parametrize("setting", sorted({row["setting"] for row in H100}))
+
+
+@every_setting
+def test_the_stand_in_driver_answers_as_an_h100(h100_images, setting):
+    variables = dict([setting.split("=")]) if "=" in setting else {}
+    code = "start(); show({os.path.basename(f): cu.cuModuleLoad(out(), os.fsencode(f)) for f in sys.argv[1:]})"
+    [answers] = with_driver(code, *h100_images, GPUSHIM="off", **variables).json()
+    expected = {row["image"]: int(row["cuModuleLoadData"]) for row in H100 if row["setting"] == setting}
+    assert answers == {**expected, "broken.ptx": answers["compute_90.ptx"]}  # it compiles nothing
+
+
+@every_setting
 def test_verdicts_agree_with_an_h100(h100_images, setting):
     variables = dict([setting.split("=")]) if "=" in setting else {}
     scanned = Scanned(*h100_images, "--gpu", "H100", "--driver", "580.178.04", **variables)
@@ -61,6 +74,7 @@ def test_verdicts_agree_with_an_h100(h100_images, setting):
         assert codes.get(name) == (disabled if answer == "223" else CODES.get(answer)), name
 
 
+@pytest.mark.full
 def test_verdicts_on_the_toolkits_libraries():
     scanned = Scanned(toolkit_libraries(), "--gpu", "61,75,86,90,120")
     found = {re.sub(r"\.so.*", "", name): file["verdicts"] for name, file in scanned.files.items()}
@@ -75,6 +89,7 @@ def test_verdicts_on_the_toolkits_libraries():
     assert all("a newer driver will not help" in finding["details"]["why"] for finding in scanned.findings)
 
 
+@pytest.mark.full
 def test_architecture_lists_agree_with_cuobjdump(tmp_path):
     parts = [cuda_object("sm_80+sm_90a+compute_90"), cuda_object("sm_120+compute_100f", *COMPRESSED, kernel="other")]
     subprocess.run(["ar", "rc", tmp_path / "libboth.a", *parts], check=True)

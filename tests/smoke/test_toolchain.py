@@ -11,6 +11,7 @@ import pytest
 from support.process import SELFTEST, cli, python, run
 from support.tools import program, tool_file
 
+pytestmark = pytest.mark.full
 K2_ARCHS = "3.5;5.0;5.2;6.0;6.1;7.0;7.5;8.0;8.6+PTX"
 STEERING = (
     "CC CXX CUDAHOSTCXX CUDACXX CUDA_HOME CUDA_PATH PYTORCH_NVCC NVCC_CCBIN NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS "

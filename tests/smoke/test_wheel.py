@@ -11,6 +11,8 @@ from support.installing import ELSEWHERE, check_installation, copy_sources, inst
 from support.languages import python, trainer
 from support.process import CORE, run
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

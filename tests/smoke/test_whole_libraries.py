@@ -11,11 +11,12 @@ from support.tools import build
 # Nth fatbin of the last library.
 JOB = """
     import ctypes, sys
-    driver, handle = ctypes.CDLL(sys.argv[1]), ctypes.byref(ctypes.c_void_p())
+    driver, context, handle = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.byref(ctypes.c_void_p())
     driver.cuInit(0)
     for step in sys.argv[2:]:
         if step.isdigit():
-            assert driver.cuDevicePrimaryCtxRetain(handle, int(step)) == 0
+            assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), int(step)) == 0
+            driver.cuCtxSetCurrent(context)
         elif step.startswith("use:"):
             offset = -1
             for _ in range(int(step[4:])):
@@ -70,6 +71,12 @@ def test_the_warning_becomes_an_error_when_the_driver_refuses(tmp_path):
     file = library_holding(tmp_path / "libk.so", image("sm_80.fatbin").read_bytes())
     result = job(0, file, "use:1")
     assert said(result) == [("warning", "no-kernel-image"), ("error", "no-kernel-image")]
+    assert [result.stderr.count(line) for line in ("gpushim:", "kernel:", "has:", "help:")] == [2, 1, 1, 1]
+
+
+def test_a_gpu_that_could_not_be_described_at_first_is_checked_at_the_next_step(tmp_path):
+    file = library_holding(tmp_path / "libk.so", image("sm_80.fatbin").read_bytes())
+    assert said(job(file, 0, 0, STAND_IN_FAIL="cuDeviceGetAttribute=999x1")) == [("warning", "no-kernel-image")]
 
 
 def test_a_hopper_only_library_is_a_note_until_it_is_called(tmp_path):

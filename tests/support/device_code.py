@@ -58,3 +58,11 @@ def library_holding(path, data, section=".nv_fatbin"):
     blob = path.with_name(f"{path.name}.txt")
     blob.write_bytes(data)
     return library(path, f'asm(".section {section},\\"a\\"; .balign 8; .incbin \\"{blob}\\"; .previous");')
+
+
+def library_exporting(path, options=None, **fatbins):
+    """It has these fatbins, each under its name, and no runtime. `options` are those of `library`."""
+    options = dict(options or {})
+    parts = [f".balign 8; .globl {name}; {name}: .byte {','.join(map(str, data))};" for name, data in fatbins.items()]
+    source = f'asm(".section .nv_fatbin,\\"a\\"; {" ".join(parts)} .previous");'
+    return library(path, options.pop("source", "") + source, **options)

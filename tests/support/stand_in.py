@@ -10,8 +10,9 @@ import ctypes, json, os, sys, time
 import gpushim
 cu = ctypes.CDLL("libcuda.so.1")
 def out(): return ctypes.byref(ctypes.c_void_p())
-def start(device=0):
-    return cu.cuInit(0) or cu.cuDevicePrimaryCtxRetain(out(), device) or cu.cuStreamCreate(out(), 0)
+context = ctypes.c_void_p()
+def use(device): return cu.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) or cu.cuCtxSetCurrent(context)
+def start(device=0): return cu.cuInit(0) or use(device) or cu.cuStreamCreate(out(), 0)
 def show(*values): print(json.dumps(values), flush=True)
 """
 
@@ -34,3 +35,11 @@ def fake_machine(root, *, gpus=1, withheld=False, uvm=True):
     if uvm:
         (root / "dev/nvidia-uvm").touch()
     return {"FAKE_ROOT": root, "LD_PRELOAD": build("libsystem_faults.so", "system_faults.c")}
+
+
+def minimal_driver(*flags):
+    return build("libcuda.so.1", "minimal_driver.c", "-Wl,-soname,libcuda.so.1", *flags)
+
+
+def stand_in_nvml():
+    return build("libnvidia-ml.so.1", "stand_in_nvml.c")

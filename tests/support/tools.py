@@ -16,12 +16,29 @@ FIXTURES = ROOT / "tests" / "fixtures"
 TOOLS = Path(os.environ.get("GPUSHIM_TEST_TOOLS", ROOT / "build" / "tools"))
 
 
+# All that plain tests/run may count on.
+QUICK_TOOLS = {"g++", "gcc", "luajit", "nm", "nvcc", "ptxas", "python3", "readelf", "newest-headers"}
+running_quick_test = False
+
+
+def _allow(name):
+    if running_quick_test and name not in QUICK_TOOLS:
+        pytest.fail(f"a test that needs {name} must be marked `full`")
+
+
+def full_except(values, *quick):
+    """Parameters for a test, of which only `quick` run in plain tests/run."""
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
 def program(name):
+    _allow(name)
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def tool_file(pattern):
     """A file that tests/install.sh puts under the tools directory."""
+    _allow(pattern.partition("/")[0])
     return min(TOOLS.glob(pattern), default=None) or pytest.skip(f"{pattern} is not installed")
 
 

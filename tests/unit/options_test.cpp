@@ -51,9 +51,8 @@ TEST(Options, ABadValueChangesNothing) {
 }
 
 std::string advice_on(const char* entry) {
-  const std::array<const char*, 2> entries = {entry, nullptr};
   std::vector<Finding> problems;
-  read_options(entries.data(), problems);
+  read_options(entry, problems);
   return problems.empty() ? "" : problems[0].help;
 }
 

@@ -71,7 +71,7 @@ void on_signal(int signal, siginfo_t* info, void* context) {
   const int saved_errno = errno;
   const Watch& state = *watch.load();
   if (!spoken && is_in_allocator(state, signal, *info, *static_cast<ucontext_t*>(context)) && !spoken.exchange(true)) {
-    journal::print(state.line);
+    journal::print_last_words(state.line);
   }
   const struct sigaction& next = state.previous[std::ranges::find(fatal_signals, signal) - fatal_signals.begin()];
   errno = saved_errno;

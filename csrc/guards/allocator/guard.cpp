@@ -100,10 +100,11 @@ class Allocator final : public Guard {
   }
 };
 
-constinit const Allocator instance;
-
 }  // namespace
 
-const Guard& allocator() { return instance; }
+const Guard& allocator() {
+  static constinit const Allocator instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

@@ -106,7 +106,7 @@ class KernelImages final : public Guard {
   void describe(Fields& report) const override {
     const auto listed = images.lock()->listed;
     if (listed.size() == max_listed) journal::add_gap(cat("only the first ", max_listed, " kernel images are listed"));
-    const auto devices = driver::status().devices;
+    const auto devices = driver::known_devices();
     std::map<std::string, std::string> paths;
     Value::List rows;
     for (const auto& [key, row] : listed) {
@@ -118,10 +118,11 @@ class KernelImages final : public Guard {
   }
 };
 
-constinit const KernelImages instance;
-
 }  // namespace
 
-const Guard& kernel_images() { return instance; }
+const Guard& kernel_images() {
+  static constinit const KernelImages instance;
+  return instance;
+}
 
 }  // namespace gpushim::guards

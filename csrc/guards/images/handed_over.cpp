@@ -72,7 +72,7 @@ HandedOver read_handed_over(const driver::Call& call, const driver::ImageLoad& l
     for (image::Entry& entry : whole.entries) entry.payload = {};
     return whole;
   });
-  if (load.path != nullptr) return {{sys::real_path(load.path), 0}, Place::file, nullptr, std::move(parsed)};
+  if (load.path != nullptr) return {{sys::real_path(load.path)}, Place::file, nullptr, std::move(parsed)};
   // With a shared runtime the caller is always libcudart, so the image's own address comes first.
   const auto wrapper = wrapper_at(load.data);
   if (auto holder = loader::live_file_at(wrapper ? wrapper->fatbin : address_of(load.data))) {

@@ -26,9 +26,9 @@ class Fault:
 FAULTS = [
     Fault(
         "retry",
-        "cuInit fails twice with error 999",
+        "creating a context fails twice with error 999",
         ("start", "libcuda.so.1"),
-        {"STAND_IN_FAIL": "cuInit=999x2"},
+        {"STAND_IN_FAIL": "cuCtxCreate=999x2"},
         "retry-recovered",
         kills_bare=True,
         kills_watched=False,

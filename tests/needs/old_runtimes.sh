@@ -1,4 +1,4 @@
-# Programs for the GPU tests, under CUDA runtimes 11.8 and 12.0, built by the nvcc that toolchain.sh installs. The folder
+# Programs for the GPU tests, under CUDA runtimes 11.8 and 12.0, built by the nvcc that full.sh installs. The folder
 # is small and can be copied to a machine without a network. conda-forge has no nvcc 11, but 12.0's code links with
 # that runtime.
 build_for_old_runtimes() (

@@ -1,0 +1,116 @@
+#include "driver/queries.h"
+
+#include <array>
+#include <atomic>
+
+#include "base/text.h"
+#include "driver/errors.h"
+
+namespace gpushim::driver {
+namespace {
+
+template <class Signature>
+class Function {
+ public:
+  void find(const elf::Loaded& driver, std::string_view name) {
+    const Elf64_Sym* symbol = driver.definition(name);
+    address_ = symbol != nullptr ? driver.address(*symbol) : 0;
+  }
+  // Returns whether it is there, and succeeded.
+  template <class... Args>
+  bool operator()(Args... args) const {
+    auto* function = pointer_to<Signature>(address_);
+    return function != nullptr && function(args...) == success;
+  }
+
+ private:
+  std::atomic<uintptr_t> address_{0};
+};
+
+constinit Function<abi::cuDriverGetVersion> get_version;
+constinit Function<abi::cuCtxGetDevice> get_device;
+constinit Function<abi::cuDeviceGetCount> get_count;
+constinit Function<abi::cuDeviceGetName> get_name;
+constinit Function<abi::cuDeviceGetUuid_v2> get_uuid;
+constinit Function<abi::cuDeviceGetAttribute> get_attribute;
+constinit Function<abi::cuDevicePrimaryCtxGetState> get_context_state;
+constinit Function<abi::cuKernelGetLibrary> get_kernel_library;
+constinit Function<abi::cuKernelGetName> get_kernel_name;
+constinit Function<abi::cuLogsRegisterCallback> register_callback;
+
+}  // namespace
+
+void find_queries(const elf::Loaded& driver) {
+  get_version.find(driver, "cuDriverGetVersion");
+  get_device.find(driver, "cuCtxGetDevice");
+  get_count.find(driver, "cuDeviceGetCount");
+  get_name.find(driver, "cuDeviceGetName");
+  get_uuid.find(driver, "cuDeviceGetUuid_v2");
+  get_attribute.find(driver, "cuDeviceGetAttribute");
+  get_context_state.find(driver, "cuDevicePrimaryCtxGetState");
+  get_kernel_library.find(driver, "cuKernelGetLibrary");
+  get_kernel_name.find(driver, "cuKernelGetName");
+  register_callback.find(driver, "cuLogsRegisterCallback");
+}
+
+std::optional<int> ask_version() {
+  int version = 0;
+  return get_version(&version) ? std::optional(version) : std::nullopt;
+}
+
+std::optional<int> ask_device_count() {
+  int count = 0;
+  return get_count(&count) ? std::optional(count) : std::nullopt;
+}
+
+std::optional<int> ask_arch(int device) {
+  int major = 0;
+  int minor = 0;
+  const bool answered = get_attribute(&major, abi::Attribute::major, Ordinal{device}) &&
+                        get_attribute(&minor, abi::Attribute::minor, Ordinal{device});
+  return answered ? std::optional(major * 10 + minor) : std::nullopt;
+}
+
+std::optional<std::string> ask_uuid(int device) {
+  abi::Uuid bytes{};
+  if (!get_uuid(&bytes, Ordinal{device})) return std::nullopt;
+  constexpr std::string_view hex = "0123456789abcdef";
+  std::string text = "GPU";
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    const bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
+    text += cat(starts_group ? "-" : "", hex[bytes[i] >> 4], hex[bytes[i] & 15]);
+  }
+  return text;
+}
+
+bool has_primary_context(int device) {
+  unsigned flags = 0;
+  int active = 0;
+  return get_context_state(Ordinal{device}, &flags, &active) && active != 0;
+}
+
+std::optional<int> current_device() {
+  Ordinal ordinal{};
+  return get_device(&ordinal) ? std::optional(static_cast<int>(ordinal)) : std::nullopt;
+}
+
+std::pair<const void*, const char*> kernel_origin(abi::Kernel kernel) {
+  abi::Library library = nullptr;
+  const char* name = nullptr;
+  get_kernel_library(&library, kernel);
+  get_kernel_name(&name, kernel);
+  return {library, name};
+}
+
+std::optional<std::string> ask_name(int device) {
+  std::array<char, 128> name{};
+  const bool answered = get_name(name.data(), static_cast<int>(name.size()) - 1, Ordinal{device});
+  return answered ? std::optional<std::string>(name.data()) : std::nullopt;
+}
+
+bool register_log(abi::LogCallback callback) {
+  abi::LogHandle handle = nullptr;
+  return register_callback(callback, nullptr, &handle);
+}
+
+}  // namespace gpushim::driver

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace gpushim::image {
+
+// "k2::eval<…>" for the symbol of `void k2::eval<k2::F>(int, k2::F)`, or the symbol itself if it is not C++'s.
+std::string short_kernel_name(std::string_view symbol);
+
+}  // namespace gpushim::image

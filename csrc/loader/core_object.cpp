@@ -1,0 +1,46 @@
+#include "loader/core_object.h"
+
+#include <atomic>
+
+#include "loader/address_map.h"
+#include "loader/link_maps.h"
+#include "loader/objects.h"
+#include "loader/scope.h"
+
+namespace gpushim::loader {
+namespace {
+
+constinit std::atomic<const link_map*> own_map{nullptr};
+
+}  // namespace
+
+const link_map* core_map() {
+  if (own_map == nullptr) {
+    const link_map* map = map_at(address_of(&own_map));
+    find_scopes(first_map(map));
+    own_map = map;
+  }
+  return own_map;
+}
+
+bool core_at_start_up() {
+  const link_map* core = core_map();
+  return global_scope() != nullptr && load_scope(core) == nullptr;
+}
+
+std::string core_path() { return file_at(address_of(&own_map)).value_or(Mapping{core_map()->l_name}).path(); }
+
+const link_map* earlier_core() {
+  for (const link_map* map = first_map(core_map()); map != core_map(); map = map->l_next) {
+    if (function_in(map, "gpushim_api_version") != 0) return map;
+  }
+  return nullptr;
+}
+
+uintptr_t function_in(const link_map* map, std::string_view name) {
+  const elf::Loaded view(map->l_addr, segments_of(map));
+  const Elf64_Sym* symbol = view.definition(name);
+  return symbol != nullptr ? view.address(*symbol) : 0;
+}
+
+}  // namespace gpushim::loader

@@ -1,0 +1,16 @@
+// Reading the process's environment while other threads may be changing it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace gpushim::sys {
+
+// Every "NAME=value", each followed by a NUL. Nothing when the environment would not hold still.
+std::optional<std::string> copy_environment();
+
+// Renews the copy behind environment(). A healthy job pays for this only as it starts CUDA or a GPU, when the driver
+// reads the environment too.
+void refresh_environment();
+
+}  // namespace gpushim::sys

@@ -1,0 +1,15 @@
+# What `tests/run --slow` needs besides all that the other suites do.
+
+install_debian bubblewrap qemu-user googletest g++-aarch64-linux-gnu
+install_conda python39 python=3.9 pip
+install_conda manylinux gxx_linux-64=13 sysroot_linux-64=2.28
+install_conda environment-modules environment-modules
+
+make_k2_environment() {
+  "$GPUSHIM_TEST_TOOLS/python39/bin/python" -m venv "$1" && "$1/bin/pip" install -q k2==1.23.4 'numpy<2'
+}
+install_once k2 make_k2_environment || true
+install_once k2-wheel python3 -m pip download -q k2==1.23.4 --no-deps --only-binary :all: --python-version 3.9 --dest ||
+  true
+install_wheels cuda-12.8 nvidia-cublas-cu12==12.8.4.1 nvidia-cusparse-cu12==12.5.8.93 nvidia-nvjitlink-cu12==12.8.93 ||
+  true
