@@ -17,7 +17,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"retry-waiting", "CUDA failed to start, and gpushim is waiting to try again",
      "Initialising the driver, creating a context or creating a stream failed twice running, with a code that often "
      "passes. gpushim keeps trying until GPUSHIM_RETRY (5 s by default) is spent.\n"
-     "Ctrl-C or SIGTERM ends the wait. retry-recovered or retry-exhausted follows."},
+     "This is printed once the wait has lasted a second. Ctrl-C or SIGTERM ends it. retry-recovered or retry-exhausted "
+     "follows."},
     {"retry-recovered", "CUDA failed to start, and worked when tried again",
      "The job goes on, and its results are not affected. Without the retry it would probably have stopped with "
      "\"unknown error\" or \"device busy\".\n"
@@ -25,7 +26,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "whether the faults gather on one host."},
     {"retry-exhausted", "CUDA failed to start, and waiting did not help",
      "The time allowed by GPUSHIM_RETRY is spent, or a signal ended the wait. The program gets the driver's own error, "
-     "and later failures return at once until the failing call next succeeds.\n"
+     "and that step's later failures on that GPU return at once until it next succeeds.\n"
      "Follow the finding's help line. If the fault is known to last longer, raise the limit: GPUSHIM_RETRY=2m."},
 
     {"no-kernel-image", "a file has no GPU code that this GPU can run",

@@ -43,9 +43,8 @@ def many_libraries():
                 }
                 bare, watched = interleaved(sides, rounds=5 if between else 11).values()
                 label = f"{count:5} libraries{', with another opened and closed after each' if between else ''}"
-                print(
-                    f"{label}: {bare * 1e3:.0f} ms bare, {(watched - bare) / count * 1e6:+.0f} us each, {watched / bare:.2f} x"
-                )
+                each = (watched - bare) / count * 1e6
+                print(f"{label}: {bare * 1e3:.0f} ms bare, {each:+.0f} us each, {watched / bare:.2f} x")
 
 
 def import_torch():

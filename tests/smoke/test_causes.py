@@ -73,9 +73,7 @@ def test_asking_an_old_driver_for_a_new_function_is_no_fault():
 
 @pytest.mark.parametrize(("gpus", "severity"), [(0, "note"), (1, "warning")])
 def test_error_35_from_no_driver(gpus, severity, tmp_path):
-    if python("import ctypes; ctypes.CDLL('libcuda.so.1')").status == 0:
-        pytest.skip("this machine has a driver")
-    machine = fake_machine(tmp_path, gpus=gpus)
+    machine = {**fake_machine(tmp_path, gpus=gpus), "LD_AUDIT": build("libhide.so", "hide_driver.c")}
     runtime = toolkit_libraries() / "libcudart.so"
     code = f"import ctypes, gpushim; print(ctypes.CDLL('{runtime}').cudaFree(None)); gpushim.report()"
     result = python(code, **machine)

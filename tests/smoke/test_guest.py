@@ -64,9 +64,10 @@ def test_hot_functions_keep_their_addresses():
         cu.cuGetProcAddress(b"cuLaunchKernel", ctypes.byref(resolved), 12000, ctypes.c_uint64())
         hot = [resolved, cu.cuLaunchKernel, cu.cuMemcpyHtoD_v2, cu.cuMemAlloc_v2, cu.cuCtxSynchronize]
         libc = ctypes.CDLL(None)
-        show(*set(map(home, hot)), *set(map(home, [libc.malloc, libc.free, libc.dlopen])), home(cu.cuInit))
+        show(*set(map(home, hot)), home(cu.cuInit), *map(home, [libc.malloc, libc.free, libc.dlopen]))
     """
-    assert with_driver(code, preload=True).json() == ["libcuda.so.1", "libc.so.6", "libgpushim.so"]
+    hot, hooked, *of_libc = with_driver(code, preload=True).json()
+    assert (hot, hooked, len(of_libc), "libgpushim.so" in of_libc) == ("libcuda.so.1", "libgpushim.so", 3, False)
 
 
 @pytest.mark.parametrize(

@@ -75,5 +75,6 @@ def build(output, source, *flags):
 
 
 def linking(library):
-    """The flags that make a fixture need `library`, and find it again."""
-    return ("-Wl,--no-as-needed", library, f"-Wl,-rpath,{Path(library).parent}", "-Wl,--as-needed")
+    """The flags that make a fixture need `library`, and find it again, even where LD_LIBRARY_PATH has a real driver."""
+    run_path = f"-Wl,--disable-new-dtags,-rpath,{Path(library).parent}"
+    return ("-Wl,--no-as-needed", library, run_path, "-Wl,--as-needed")

@@ -50,7 +50,7 @@ def hooks(timeout: float) -> Check:
     if not report().coverage["enabled"]:
         return skipped("turned off by the variable GPUSHIM", bad_options)
     command = [os.path.join(SELFTEST_FILES, "faulty_program"), "start", os.path.join(SELFTEST_FILES, "libcuda.so.1")]
-    child = run_child(command, timeout=timeout, variables={"STAND_IN_FAIL": "cuInit=999x1"})
+    child = run_child(command, timeout=timeout, variables={"STAND_IN_FAIL": "cuCtxCreate=999x1"})
     if any(finding.code == "retry-recovered" for finding in child.findings):
         return Check("the load hook and the driver hook work", bad_options)
     blind = new_finding(
