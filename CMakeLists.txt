@@ -13,7 +13,8 @@ option(CMAKE_UNITY_BUILD "" ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Most of what a preload costs a short process is mapping and faulting in its pages. It also compiles sooner.
+set(CMAKE_CXX_FLAGS_RELEASE "-Os -DNDEBUG")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -47,9 +48,13 @@ function(gpushim_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# What the core and the offline tools share.
-gpushim_sources(common_sources base elf image findings options system)
+# What the core and the tools share. The linker drops what each does not use.
+gpushim_sources(common_sources base elf image findings options system rules)
 add_library(gpushim_common STATIC ${common_sources})
+gpushim_sources(rules_sources rules)
+set_source_files_properties(${common_sources} PROPERTIES UNITY_GROUP facts)
+set_source_files_properties(${rules_sources} PROPERTIES UNITY_GROUP rules)
+set_target_properties(gpushim_common PROPERTIES UNITY_BUILD_MODE GROUP)
 target_include_directories(gpushim_common PUBLIC csrc)
 target_link_libraries(gpushim_common PUBLIC ${CMAKE_DL_LIBS} pthread)
 
@@ -66,19 +71,19 @@ target_link_libraries(gpushim PRIVATE gpushim_live)
 gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
-# Most of what a preload costs a short process is mapping and faulting in its pages.
-target_compile_options(gpushim PRIVATE $<$<CONFIG:Release>:-Os>)
-target_compile_options(gpushim_live PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
-# But one of these wrappers runs before each kernel launch.
+# One of these wrappers runs before each kernel launch.
 set_source_files_properties(csrc/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # It defines what the standard headers declare otherwise.
 set_source_files_properties(csrc/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+include(GNUInstallDirs)
+if(GPUSHIM_PYTHON)
+  find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+include(cmake/tools.cmake)
 if(GPUSHIM_PYTHON)
   include(cmake/python.cmake)
-  include(cmake/scanner.cmake)
-  target_link_options(stand_in_driver PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/selftest/exports.map")
 endif()
 include(cmake/install.cmake)
 if(GPUSHIM_TESTS)

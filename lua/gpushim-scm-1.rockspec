@@ -7,17 +7,26 @@ description = {
 supported_platforms = { "linux" }
 dependencies = { "lua >= 5.1" }
 
--- The rock brings its own core, which lies beside the module. It builds from this folder or from the one above.
+-- The rock brings its own command and core. It builds from this folder or from the one above.
 build = {
   type = "command",
   build_command = [[
     cmake -S "`test -d csrc && echo . || echo ..`" -B build/luarocks -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON &&
     cmake --build build/luarocks --parallel "`nproc`"]],
   install = {
-    lua = { gpushim = "build/luarocks/lua/gpushim.lua" },
+    bin = { gpushim = "build/luarocks/gpushim" },
+    lua = {
+      gpushim = "build/luarocks/lua/gpushim.lua",
+      ["gpushim.command"] = "build/luarocks/lua/gpushim/command.lua",
+      ["gpushim.load_errors"] = "build/luarocks/lua/gpushim/load_errors.lua",
+    },
     lib = {
       ["gpushim.native"] = "build/luarocks/lua/gpushim/native.so",
       ["gpushim.libgpushim"] = "build/luarocks/libgpushim.so",
+      ["gpushim.selftest.driver"] = "build/luarocks/selftest/libcuda.so.1",
+      ["gpushim.selftest.allocator"] = "build/luarocks/selftest/libstand_in_allocator.so",
+      ["gpushim.selftest.plugin"] = "build/luarocks/selftest/libfaulty_plugin.so",
+      ["gpushim.selftest.program"] = "build/luarocks/selftest/faulty_program",
     },
   },
 }

@@ -3,6 +3,7 @@
 -- @module gpushim
 
 local native = require "gpushim.native"
+local command = require "gpushim.command"
 local unpack = table.unpack or unpack
 
 local gpushim = {}
@@ -75,5 +76,35 @@ function gpushim.configure(options)
   local problem = native.configure(unpack(settings)).error
   if problem then error("gpushim: " .. problem, 2) end
 end
+
+local LOAD_OPTIONS = { deepbind = true, after = true, timeout = true }
+
+--- Loads a library in a child process, and gives the findings. If the load fails, crashes or hangs, one is an `error`.
+-- What is not a library at all raises an error.
+-- @param library a path or a soname
+-- @param options `deepbind`; `after`, one library or a list to load first; and `timeout`, in seconds
+-- @usage gpushim.load("./libmxnet.so", { after = "libcudart.so.12", timeout = 10 })
+function gpushim.load(library, options)
+  options = options or {}
+  if type(options) ~= "table" then error("gpushim: load takes its options in a table, as in { deepbind = true }", 2) end
+  for name in pairs(options) do
+    if not LOAD_OPTIONS[name] then
+      error(('gpushim: "%s" is not an option of load, which has deepbind, after and timeout'):format(tostring(name)), 2)
+    end
+  end
+  local timeout = spell(options.timeout or 60)
+  if not timeout then error("gpushim: timeout takes a number of seconds", 2) end
+  local after = type(options.after) == "table" and options.after or { options.after }
+  if type(library) ~= "string" or not is_list_of_strings(after) then
+    error("gpushim: load takes a library's path or name as a string", 2)
+  end
+  local words = { "load", options.deepbind and "deep" or "plain", timeout, unpack(after) }
+  words[#words + 1] = library
+  local findings, problem = command.ask(words)
+  if not findings then error("gpushim: " .. problem, 2) end
+  return all_readable(findings)
+end
+
+if native.configure().enabled then require("gpushim.load_errors").install() end
 
 return gpushim

@@ -3,9 +3,15 @@
 // The few functions used here have the same binary form in LuaJIT and in Lua 5.1 to 5.4, so they are declared below and
 // one build serves them all. Lua raises errors by longjmp, so no frame here may own anything with a destructor.
 
+#include <link.h>
+#include <unistd.h>
+
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 
 #include "gpushim.h"
 
@@ -18,6 +24,7 @@ void lua_pushnil(lua_State* lua);
 void lua_pushboolean(lua_State* lua, int flag);
 void lua_pushinteger(lua_State* lua, int64_t number);
 void lua_pushstring(lua_State* lua, const char* text);
+void lua_pushlstring(lua_State* lua, const char* text, size_t size);
 void lua_pushcclosure(lua_State* lua, int (*function)(lua_State*), int upvalues);
 void lua_createtable(lua_State* lua, int items, int fields);
 void lua_rawset(lua_State* lua, int index);
@@ -75,6 +82,26 @@ int configure(lua_State* lua) {
   return answer(lua, gpushim_configure(settings.data()));
 }
 
+// Gives the executable's path, and one string of the libraries' paths, each ended by a null byte.
+int process_files(lua_State* lua) {
+  std::array<char, PATH_MAX> executable{};
+  lua_pushstring(lua,
+                 readlink("/proc/self/exe", executable.data(), executable.size() - 1) > 0 ? executable.data() : "");
+  char* paths = nullptr;
+  size_t size = 0;
+  FILE* stream = open_memstream(&paths, &size);
+  if (stream == nullptr) return luaL_error(lua, "gpushim: not enough memory");
+  // The loader is locked during the walk, so Lua, which may raise an error, is called only after it.
+  const auto add = [](dl_phdr_info* library, size_t, void* to) {
+    return std::fprintf(static_cast<FILE*>(to), "%s%c", library->dlpi_name, '\0') < 0 ? 1 : 0;
+  };
+  dl_iterate_phdr(add, stream);
+  std::fclose(stream);
+  lua_pushlstring(lua, paths, size);
+  std::free(paths);
+  return 2;
+}
+
 void add_function(lua_State* lua, const char* name, int (*function)(lua_State*)) {
   lua_pushstring(lua, name);
   lua_pushcclosure(lua, function, 0);
@@ -85,10 +112,11 @@ void add_function(lua_State* lua, const char* name, int (*function)(lua_State*))
 
 int luaopen_gpushim_native(lua_State* lua) {
   gpushim_api_version();
-  lua_createtable(lua, 0, 4);
+  lua_createtable(lua, 0, 5);
   add_function(lua, "findings", [](lua_State* state) { return answer(state, gpushim_findings()); });
   add_function(lua, "report", [](lua_State* state) { return answer(state, gpushim_report()); });
   add_function(lua, "check", [](lua_State* state) { return answer(state, gpushim_check()); });
   add_function(lua, "configure", configure);
+  add_function(lua, "process_files", process_files);
   return 1;
 }

@@ -56,6 +56,22 @@ std::string escape(std::string_view text, bool controls_too) {
 
 }  // namespace
 
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
+bool ends_with_any(std::string_view text, std::initializer_list<std::string_view> suffixes) {
+  return std::ranges::any_of(suffixes, [&](std::string_view suffix) { return text.ends_with(suffix); });
+}
+
+std::string replace_all(std::string_view text, std::string_view part, std::string_view replacement) {
+  std::string out;
+  for (size_t at = 0; (at = text.find(part)) != std::string_view::npos; text.remove_prefix(at + part.size())) {
+    out += cat(text.substr(0, at), replacement);
+  }
+  return out += text;
+}
+
 std::string_view trim(std::string_view text) {
   constexpr std::string_view space = " \t\r\n\v\f";
   const size_t first = text.find_first_not_of(space);
@@ -100,6 +116,14 @@ std::optional<int> take_number(std::string_view& text) {
   if (error != std::errc() || text[0] == '-') return std::nullopt;
   text.remove_prefix(end - text.data());
   return number;
+}
+
+size_t characters_in(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+std::string padded(std::string_view text, size_t width) {
+  return cat(text, std::string(width - std::min(width, characters_in(text)), ' '));
 }
 
 std::string valid_utf8(std::string_view text) { return escape(text, false); }

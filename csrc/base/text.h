@@ -38,6 +38,10 @@ std::string join(const Range& parts, std::string_view separator = ", ") {
   return out;
 }
 
+inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes);
+bool ends_with_any(std::string_view text, std::initializer_list<std::string_view> suffixes);
+std::string replace_all(std::string_view text, std::string_view part, std::string_view replacement);
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 // Splits at any of `separators`, trims each part and drops the empty ones.
@@ -48,6 +52,11 @@ std::string_view directory_name(std::string_view path);
 bool take_prefix(std::string_view& text, std::string_view prefix);
 // Removes the decimal number that `text` starts with, and returns it.
 std::optional<int> take_number(std::string_view& text);
+
+// Of UTF-8.
+size_t characters_in(std::string_view text);
+// With spaces after it, up to `width` characters.
+std::string padded(std::string_view text, size_t width);
 
 // Rewrites each byte that is not valid UTF-8 as \xNN.
 std::string valid_utf8(std::string_view text);

@@ -1,5 +1,6 @@
 #include "base/value.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 
@@ -55,19 +56,32 @@ Value field(const Fields& fields, std::string_view name) {
   return {};
 }
 
+void set_field(Fields& fields, const Field& changed) {
+  const auto found = std::ranges::find(fields, changed.name, &Field::name);
+  if (found == fields.end()) {
+    fields.push_back(changed);
+  } else {
+    found->value = changed.value;
+  }
+}
+
 Value Value::operator[](std::string_view name) const {
   const auto* fields = as<Fields>();
   return fields != nullptr ? field(*fields, name) : Value();
 }
 
+Value::List Value::items() const { return as<List>() != nullptr ? *as<List>() : List(); }
+
 std::string Value::text() const {
   if (const auto* text = as<std::string>()) return *text;
   if (as<std::monostate>() != nullptr) return {};
-  const auto* list = as<List>();
-  if (list == nullptr) return json();
+  return as<List>() != nullptr ? join(texts()) : json();
+}
+
+std::vector<std::string> Value::texts() const {
   std::vector<std::string> parts;
-  for (const Value& item : *list) parts.push_back(item.text());
-  return join(parts);
+  for (const Value& item : items()) parts.push_back(item.text());
+  return parts;
 }
 
 std::string Value::json() const {

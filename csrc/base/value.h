@@ -47,6 +47,11 @@ class Value {
   }
   // A record's field; null when there is none.
   Value operator[](std::string_view name) const;
+  // A list's items; none for anything else.
+  [[nodiscard]] List items() const;
+  [[nodiscard]] std::vector<std::string> texts() const;
+  [[nodiscard]] bool is_null() const { return as<std::monostate>() != nullptr; }
+  [[nodiscard]] int64_t number() const { return as<int64_t>() != nullptr ? *as<int64_t>() : 0; }
   // For people: a list is joined by commas, and null is empty.
   [[nodiscard]] std::string text() const;
   // One line of valid UTF-8.
@@ -62,6 +67,10 @@ struct Field {
   Value value;
 };
 
+inline Value unless_empty(const std::string& text) { return text.empty() ? Value() : Value(text); }
+
 Value field(const Fields& fields, std::string_view name);
+// Replaces the field of that name, or adds it.
+void set_field(Fields& fields, const Field& changed);
 
 }  // namespace gpushim

@@ -93,7 +93,7 @@ int gpushim_api_version() {
 
 const gpushim_value* gpushim_findings() {
   GPUSHIM_FORWARD(gpushim_findings);
-  return answer([] { return with_text(journal::findings()); });
+  return answer([] { return all_with_text(journal::findings()); });
 }
 
 const gpushim_value* gpushim_report() {
@@ -103,7 +103,7 @@ const gpushim_value* gpushim_report() {
 
 const gpushim_value* gpushim_check() {
   GPUSHIM_FORWARD(gpushim_check);
-  return answer([] { return with_text(journal::take_errors()); });
+  return answer([] { return all_with_text(journal::take_errors()); });
 }
 
 const gpushim_value* gpushim_configure(const char* const* settings) {

@@ -66,14 +66,10 @@ Value::List devices() {
   return list;
 }
 
-Value::List items(const Value& list) {
-  return list.as<Value::List>() != nullptr ? *list.as<Value::List>() : Value::List();
-}
-
 // "3 native, 1 jit on sm_90"
 std::string summarise_images(const Value& images) {
   std::map<std::string, int> counts;
-  for (const Value& image : items(images)) {
+  for (const Value& image : images.items()) {
     const Value verdicts = image["verdicts"];
     for (const auto& [arch, verdict] : *verdicts.as<Fields>()) ++counts[cat(verdict.text(), " on ", arch)];
   }
@@ -95,14 +91,14 @@ std::string text_of(const Value& report) {
   line("driver", driver["file"].text().empty() ? "not loaded"
                                                : cat(driver["file"].text(), version.empty() ? "" : ", CUDA " + version,
                                                      ", ", covered["driver"].text()));
-  for (const Value& device : items(report["devices"])) {
+  for (const Value& device : report["devices"].items()) {
     line("GPU " + device["index"].text(), cat(device["name"].text(), ", ", device["arch"].text()));
   }
   line("created", cat("contexts ", covered["contexts"].text(), ", streams ", covered["streams"].text()));
   line("images", summarise_images(report["images"]));
   line("allocator", report["allocator"]["name"].text());
-  for (const Value& gap : items(covered["gaps"])) line("not seen", gap.text());
-  const Value::List findings = items(report["findings"]);
+  for (const Value& gap : covered["gaps"].items()) line("not seen", gap.text());
+  const Value::List findings = report["findings"].items();
   line("findings", findings.empty() ? "none" : cat(findings.size()));
   for (const Value& finding : findings) out += cat(finding["text"].text(), '\n');
   out.pop_back();
@@ -111,12 +107,9 @@ std::string text_of(const Value& report) {
 
 }  // namespace
 
-Value::List with_text(const std::vector<Fields>& findings) {
+Value::List all_with_text(const std::vector<Fields>& findings) {
   Value::List list;
-  for (Fields record : findings) {
-    record.push_back({"text", trim(render(record))});
-    list.emplace_back(std::move(record));
-  }
+  for (const Fields& record : findings) list.emplace_back(with_text(record));
   return list;
 }
 
@@ -140,7 +133,7 @@ Fields report() {
                  {"devices", devices()},
                  {"coverage", coverage(status)},
                  {"options", std::move(settings)},
-                 {"findings", with_text(journal::findings())}});
+                 {"findings", all_with_text(journal::findings())}});
   fields.push_back({"text", text_of(fields)});
   return fields;
 }

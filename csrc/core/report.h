@@ -10,6 +10,6 @@ namespace gpushim::core {
 Fields report();
 
 // Adds the field "text" to each finding.
-Value::List with_text(const std::vector<Fields>& findings);
+Value::List all_with_text(const std::vector<Fields>& findings);
 
 }  // namespace gpushim::core

@@ -6,9 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "rules/driver_errors.h"
+
 namespace gpushim::driver {
 
-using Result = int;
 // A type of its own, so that a hook can pick it from any argument list.
 enum class Ordinal : int {};
 
@@ -87,6 +88,17 @@ using cuDeviceGetUuid_v2 = Result(Uuid*, Ordinal);
 using cuDeviceGetAttribute = Result(int*, Attribute, Ordinal);
 using cuDevicePrimaryCtxGetState = Result(Ordinal, unsigned*, int*);
 using cuLogsRegisterCallback = Result(LogCallback, void*, LogHandle*);
+
+// For doctor's test of a GPU.
+using cuDeviceGet = Result(Ordinal*, int);
+using cuModuleGetFunction = Result(Function*, Module, const char*);
+using cuMemAlloc_v2 = Result(DeviceAddress*, size_t);
+using cuMemcpyHtoD_v2 = Result(DeviceAddress, const void*, size_t);
+using cuMemcpyDtoH_v2 = Result(void*, DeviceAddress, size_t);
+using cuMemsetD32_v2 = Result(DeviceAddress, unsigned, size_t);
+using cuLaunchKernel = Result(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,
+                              void**, void**);
+using cuCtxSynchronize = Result();
 
 }  // namespace abi
 }  // namespace gpushim::driver

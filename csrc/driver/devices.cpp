@@ -13,8 +13,6 @@ constinit Shared<std::map<int, Device>, AfterFork::keep> devices;
 
 }  // namespace
 
-std::string Device::label() const { return cat("GPU ", index, " (", shown_name(), ", sm_", arch, ')'); }
-
 std::optional<Device> known_device(int index) {
   const auto known = devices.lock();
   const auto found = known->find(index);

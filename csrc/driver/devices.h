@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
+
 namespace gpushim::driver {
 
 struct Device {
@@ -15,7 +17,7 @@ struct Device {
   std::string name;
 
   // "GPU 0 (NVIDIA H100, sm_90)"
-  [[nodiscard]] std::string label() const;
+  [[nodiscard]] std::string label() const { return cat("GPU ", index, " (", shown_name(), ", sm_", arch, ')'); }
   [[nodiscard]] std::string shown_name() const { return name.empty() ? "unnamed" : name; }
 };
 

@@ -10,9 +10,6 @@
 
 namespace gpushim::driver {
 
-// The steps of starting CUDA, which alone are safe to try again.
-enum class Stage { init, device, context, stream, other };
-
 struct Call {
   std::string_view name;
   uintptr_t caller;

@@ -10,12 +10,12 @@
 #include "base/bytes.h"
 #include "base/shield.h"
 #include "base/text.h"
-#include "driver/errors.h"
 #include "driver/listeners.h"
 #include "driver/progress.h"
 #include "driver/queries.h"
 #include "driver/state.h"
 #include "driver/wait.h"
+#include "rules/driver_errors.h"
 
 // The linker's names for the ends of the core.
 extern "C" const char __ehdr_start[], __etext[];  // NOLINT

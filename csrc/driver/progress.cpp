@@ -1,10 +1,10 @@
 #include "driver/progress.h"
 
-#include "driver/errors.h"
 #include "driver/listeners.h"
 #include "driver/queries.h"
 #include "driver/state.h"
 #include "journal/journal.h"
+#include "rules/driver_errors.h"
 #include "system/environment.h"
 
 namespace gpushim::driver {

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "base/text.h"
-#include "driver/errors.h"
+#include "rules/driver_errors.h"
 
 namespace gpushim::driver {
 namespace {

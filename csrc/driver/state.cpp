@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "journal/journal.h"
+#include "rules/image_advice.h"
 
 namespace gpushim::driver {
 namespace {
@@ -23,7 +24,7 @@ bool initialised_before_fork() { return initialiser != 0 && initialiser != getpi
 
 image::Target target_of(const Device& device) {
   const auto version = shared_status.lock()->version;
-  return image::target_in_environment(device.arch, version);
+  return rules::target_in_environment(device.arch, version);
 }
 
 Shared<Status, AfterFork::keep>::Locked edit_status() { return shared_status.lock(); }

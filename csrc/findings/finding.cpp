@@ -1,8 +1,11 @@
 #include "findings/finding.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "findings/identity.h"
 
@@ -46,9 +49,23 @@ Fields to_record(const Finding& finding, int64_t count) {
                    {"summary", finding.summary}, {"help", finding.help},        {"count", count}};
   add_identity(record);
   Fields details = finding.details;
-  std::erase_if(details, [](const Field& detail) { return detail.value.as<std::monostate>() != nullptr; });
+  std::erase_if(details, [](const Field& detail) { return detail.value.is_null(); });
   record.push_back({"details", std::move(details)});
   return record;
+}
+
+Value::List to_records(const std::vector<Finding>& findings) {
+  Value::List records;
+  for (const Finding& finding : findings) records.emplace_back(to_record(finding));
+  return records;
+}
+
+std::optional<Finding> from_record(const Value& record) {
+  const auto code = Code::find(record["code"].text());
+  const auto severity = severity_named(record["severity"].text());
+  const Value details = record["details"];
+  if (!code || !severity || details.as<Fields>() == nullptr) return std::nullopt;
+  return Finding{*code, *severity, record["summary"].text(), record["help"].text(), *details.as<Fields>()};
 }
 
 std::string render(const Value& record, bool colour) {
@@ -68,6 +85,15 @@ std::string render(const Value& record, bool colour) {
   }
   if (const std::string help = record["help"].text(); !help.empty()) out += labelled("help", help);
   return out;
+}
+
+Fields with_text(Fields record) {
+  record.push_back({"text", trim(render(record))});
+  return record;
+}
+
+bool takes_colour(int fd) {
+  return isatty(fd) == 1 && environment("NO_COLOR").empty() && environment("TERM") != "dumb";
 }
 
 }  // namespace gpushim

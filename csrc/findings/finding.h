@@ -27,12 +27,23 @@ struct Finding {
   Fields details = {};
   // Findings with the same code and cause are one finding, counted.
   std::string cause = {};
+
+  // As text; empty when there is none.
+  [[nodiscard]] std::string detail(std::string_view name) const { return field(details, name).text(); }
 };
 
 // The JSON form, stamped with the time and this process's identity.
 Fields to_record(const Finding& finding, int64_t count = 1);
 
+Value::List to_records(const std::vector<Finding>& findings);
+// The reverse. Nothing for a record that is no finding, or has a code of a later release.
+std::optional<Finding> from_record(const Value& record);
+
 // At most ten lines, each ending in a newline. It takes the JSON form so that logged findings read the same.
 std::string render(const Value& record, bool colour = false);
+// Adds the field "text", which is that without the last newline.
+Fields with_text(Fields record);
+// Whether a descriptor is a terminal on which the user wants colour.
+bool takes_colour(int fd);
 
 }  // namespace gpushim

@@ -4,13 +4,13 @@
 
 #include "base/shared.h"
 #include "base/text.h"
-#include "driver/errors.h"
 #include "driver/log.h"
 #include "driver/queries.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "options/current.h"
+#include "rules/driver_errors.h"
 #include "system/nvml.h"
 
 namespace gpushim::guards {

@@ -2,26 +2,21 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <atomic>
 
 #include "base/shared.h"
 #include "base/text.h"
-#include "driver/errors.h"
 #include "driver/log.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "options/current.h"
+#include "rules/driver_errors.h"
 
 namespace gpushim::guards {
 namespace {
 
 using driver::Result;
-
-// A bad argument, too many resources, too large a cooperative grid, a bad cluster size. A launch also passes on others'
-// errors, such as those of graph capture, which frameworks handle.
-constexpr std::array launch_refusals = {1, 701, 720, 912};
 
 // The driver gives its reason in the line before the code.
 struct LastLine {
@@ -94,7 +89,7 @@ class KernelFaults final : public Guard {
     log_understood = true;
     const auto [result, function] = *returned;
     if (driver::class_of(result) == driver::ErrorClass::sticky) return report_dead_context(result, function, reason);
-    if (function.starts_with("cuLaunch") && std::ranges::count(launch_refusals, result) != 0) {
+    if (function.starts_with("cuLaunch") && driver::refuses_launch(result)) {
       report_failed_launch(result, function, reason);
     }
   }

@@ -1,6 +1,6 @@
 // It reads the files of all that is loaded, so it waits until somebody asks.
 
-#include "system/mixed_libraries.h"
+#include "rules/mixed_libraries.h"
 
 #include "guards/guard.h"
 #include "journal/journal.h"
@@ -11,7 +11,10 @@ namespace {
 
 class MixedLibraries final : public Guard {
   void investigate() const override {
-    for (Finding& finding : sys::find_mixed_libraries(loader::original_paths())) journal::record(std::move(finding));
+    // The process has loaded them, so it has not called what is missing.
+    for (Finding& finding : rules::find_mixed_libraries(loader::original_paths(), Severity::warning)) {
+      journal::record(std::move(finding));
+    }
   }
 };
 

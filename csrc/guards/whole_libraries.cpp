@@ -12,9 +12,9 @@
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "guards/images/loaded_code.h"
-#include "image/advice.h"
 #include "journal/journal.h"
 #include "loader/address_map.h"
+#include "rules/image_advice.h"
 #include "system/files.h"
 
 namespace gpushim::guards {
@@ -58,16 +58,16 @@ class Reader {
   size_t past_usable_ = 0;
 };
 
-bool is_worth_telling(const image::Judgement& judgement, bool read_in_full) {
+bool is_worth_telling(const rules::LibraryVerdict& verdict, bool read_in_full) {
   // Other kinds of `partial` take the kernels' names to tell from optional kernels.
-  if (judgement.verdict == Verdict::partial) return read_in_full && judgement.fit == image::Fit::ptx_too_new;
-  return judgement.verdict == Verdict::jit || judgement.verdict == Verdict::unrunnable;
+  if (verdict.overall == Verdict::partial) return read_in_full && verdict.fit == image::Fit::ptx_too_new;
+  return verdict.overall == Verdict::jit || verdict.overall == Verdict::unrunnable;
 }
 
-Finding describe(const image::Subject& subject, const image::Judgement& judgement, const driver::Device& device) {
-  Finding finding = judgement.verdict == Verdict::jit ? explain_jit(subject, judgement)
-                                                      : explain(subject, judgement, Severity::warning);
-  if (judgement.fit == image::Fit::wrong_arch && is_specialised(judgement.entries)) {
+Finding describe(const rules::Subject& subject, const rules::LibraryVerdict& verdict, const driver::Device& device) {
+  Finding finding =
+      verdict.overall == Verdict::jit ? explain_jit(subject, verdict) : explain(subject, verdict, Severity::warning);
+  if (rules::is_side_library(verdict.entries, verdict.fit)) {
     finding.severity = Severity::note;
     finding.summary += ", which matters only if it is called";
   }
@@ -78,19 +78,19 @@ Finding describe(const image::Subject& subject, const image::Judgement& judgemen
 void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target,
            sys::OpenFiles* hosts_files) {
   if (!checked.lock()->files[mapping.header].insert(device.arch).second) return;
-  std::optional<image::Judgement> judgement;
+  std::optional<rules::LibraryVerdict> verdict;
   const Source source = read_loaded_code(mapping, hosts_files, Reader(target), [&](const auto& library, bool in_full) {
-    judgement = judge(library, target);
-    if (judgement && !is_worth_telling(*judgement, in_full)) judgement.reset();
+    verdict = rules::judge(library, target);
+    if (verdict && !is_worth_telling(*verdict, in_full)) verdict.reset();
   });
   if (source == Source::none && loader::live_file_at(mapping.header)) {
     journal::add_gap(cat("the GPU code of ", mapping.path(), " could not be read"));
   }
-  if (!judgement) return;
+  if (!verdict) return;
 
   const std::string file = mapping.path();
   const auto finding = [=](const std::optional<std::string>& package) {
-    return describe({file, package, device.label(), target}, *judgement, device);
+    return describe({file, package, device.label(), target}, *verdict, device);
   };
   // Whatever package has that path now is not the one that was loaded.
   source == Source::file ? journal::record_with_package(file, finding) : journal::record(finding(std::nullopt));

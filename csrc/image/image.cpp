@@ -19,6 +19,12 @@ constexpr std::array<std::string_view, 3> suffixes = {"", "a", "f"};
 
 }  // namespace
 
+std::optional<Version> Version::parse(std::string_view text) {
+  const auto major = take_number(text);
+  const auto minor = take_prefix(text, ".") ? take_number(text) : std::nullopt;
+  return major && minor ? std::optional(Version{*major, *minor}) : std::nullopt;
+}
+
 Image parse(Bytes bytes) {
   if (fatbin_size(bytes)) return parse_fatbin(bytes);
   return elf::has_magic(bytes) ? parse_cubin(bytes) : parse_ptx(bytes);

@@ -17,6 +17,8 @@ struct Version {
 
   // From the driver API's form: 12040 is 12.4.
   static Version from_api(int number) { return {number / 1000, number % 1000 / 10}; }
+  // From "12.4".
+  static std::optional<Version> parse(std::string_view text);
   [[nodiscard]] std::string text() const { return std::to_string(major) + '.' + std::to_string(minor); }
   auto operator<=>(const Version&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `< 0`
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/text.h"
 #include "image/fatbin.h"
@@ -80,7 +81,8 @@ const Group* Library::add(const Image& image, bool is_link_input) {
 
   auto found = groups_.find(key);
   const bool wants_sample = found == groups_.end() || found->second.samples.size() < max_samples;
-  const auto has_kernels = wants_sample ? holds_kernels(image, *sample) : std::nullopt;
+  std::optional<bool> has_kernels;
+  if (wants_sample) has_kernels = holds_kernels(image, *sample);
   if (has_kernels == false) return nullptr;
   if (found == groups_.end()) {
     if (groups_.size() == max_groups) {
@@ -124,12 +126,18 @@ bool Library::read_sections(const elf::File& file, const Watch& watch) {
   return true;
 }
 
-void Library::search(Bytes bytes) {
+void Library::search(Bytes bytes, const std::function<void(Bytes)>& done_with) {
+  constexpr size_t stride = 4 << 20;
+  const char* passed = bytes.data();
   for (int misses = 0; misses < max_false_signatures && !damage_ && !bytes.empty();) {
+    if (done_with && bytes.data() - passed >= static_cast<ptrdiff_t>(stride)) {
+      done_with({std::exchange(passed, bytes.data()), bytes.data()});
+    }
     // Several times quicker than string_view's find, which stops at every first byte.
-    const void* hit = memmem(bytes.data(), bytes.size(), fatbin_signature.data(), fatbin_signature.size());
-    if (hit == nullptr) return;
-    bytes.remove_prefix(static_cast<const char*>(hit) - bytes.data());
+    const Bytes window = bytes.substr(0, stride + fatbin_signature.size());
+    const void* hit = memmem(window.data(), window.size(), fatbin_signature.data(), fatbin_signature.size());
+    bytes.remove_prefix(hit != nullptr ? static_cast<const char*>(hit) - bytes.data() : std::min(stride, bytes.size()));
+    if (hit == nullptr) continue;
     // Code that reads or writes fatbins holds the signature too.
     const Image image = parse_fatbin(bytes);
     if (!image.error) add(image);

@@ -38,8 +38,9 @@ class Library {
   // These two return false once `watch` or damage has stopped them.
   bool read_fatbins(Bytes end_to_end, const Watch& watch = {}, bool is_link_input = false);
   bool read_sections(const elf::File& file, const Watch& watch = {});
-  // Adds the fatbins that lie anywhere among other data. It reads every byte.
-  void search(Bytes bytes);
+  // Adds the fatbins that lie anywhere among other data. It reads every byte, and tells `done_with` of each few
+  // megabytes that it has passed.
+  void search(Bytes bytes, const std::function<void(Bytes)>& done_with = {});
   void note_device_linked() { is_device_linked_ = true; }
   void note_damage(const std::string& cause) { damage_ = damage_.value_or(cause); }
 

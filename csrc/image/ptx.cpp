@@ -47,11 +47,9 @@ Image parse_ptx(Bytes bytes) {
   std::string_view text = entry.payload;
   if (take_word(text) != ".version") return {Format::unknown, {}, "not a fatbin, a cubin or PTX"};
 
-  auto version = take_word(text);
-  const auto major = take_number(version);
-  const auto minor = take_prefix(version, ".") ? take_number(version) : std::nullopt;
-  if (!major || !minor) return {Format::ptx, {}, "the PTX has a malformed .version"};
-  entry.isa = {*major, *minor};
+  const auto isa = Version::parse(take_word(text));
+  if (!isa) return {Format::ptx, {}, "the PTX has a malformed .version"};
+  entry.isa = *isa;
 
   if (take_word(text) != ".target") return {Format::ptx, {}, "the PTX has no .target after its .version"};
   // The architecture may follow options such as texmode_independent.

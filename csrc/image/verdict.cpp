@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/environment.h"
 #include "base/text.h"
 
 namespace gpushim::image {
@@ -37,15 +36,6 @@ Fit cubin_fit(int arch, const Target& target) {
 }
 
 }  // namespace
-
-bool is_set(const char* variable) {
-  auto value = trim(environment(variable));
-  return take_number(value).value_or(0) != 0;
-}
-
-Target target_in_environment(int arch, std::optional<Version> driver) {
-  return {arch, driver, is_set("CUDA_DISABLE_PTX_JIT"), is_set("CUDA_FORCE_PTX_JIT")};
-}
 
 Fit fit(const Entry& entry, const Target& target) {
   const int arch = canonical(entry.arch);

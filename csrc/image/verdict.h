@@ -14,10 +14,6 @@ struct Target {
   bool jit_forced = false;        // CUDA_FORCE_PTX_JIT
 };
 
-// Whether one of the driver's switches, such as CUDA_CACHE_DISABLE, is on in this process.
-bool is_set(const char* variable);
-Target target_in_environment(int arch, std::optional<Version> driver);
-
 // From worst to best, so that an image's fit is the best of its entries'.
 enum class Fit : uint8_t { wrong_arch, ptx_too_new, jit_disabled, unknown, jit, native };
 
@@ -30,7 +26,7 @@ inline bool is_usable(Fit fit) { return fit >= Fit::jit; }
 Verdict verdict_of(Fit fit);
 std::string_view name_of(Verdict verdict);
 
-// Whether every entry is an `a` or `f` variant: the mark of optional kernels, which a library probes or dispatches to.
+// Whether every entry is an `a` or `f` variant.
 bool is_specialised(const std::vector<Entry>& entries);
 
 // The first CUDA release whose driver accepts a PTX ISA.

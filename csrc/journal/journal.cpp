@@ -49,15 +49,6 @@ constinit Shared<std::vector<Finding>, AfterFork::keep> held;
 constinit Shared<std::vector<std::string>, AfterFork::keep> known_gaps;
 constinit std::atomic<bool> holding{false};
 
-void set_field(Fields& fields, const Field& changed) {
-  const auto found = std::ranges::find(fields, changed.name, &Field::name);
-  if (found == fields.end()) {
-    fields.push_back(changed);
-  } else {
-    found->value = changed.value;
-  }
-}
-
 Entry* find_entry(Store& state, Code code, const std::string& cause) {
   const auto found = std::ranges::find_if(
       state.entries, [&](const Entry& entry) { return entry.code == code && entry.cause == cause; });
@@ -111,7 +102,7 @@ std::string without_repeats(std::string_view text, std::string_view earlier) {
 
 // `record` may be missing from the store, if that is full.
 void print_record(Code code, const std::string& cause, const Value& record) {
-  const std::string text = render(record, stderr_takes_colour());
+  const std::string text = render(record, takes_colour(STDERR_FILENO));
   std::string earlier;
   if (const auto state = store.lock(); Entry* known = find_entry(*state, code, cause)) {
     earlier = std::exchange(known->printed, text);
@@ -137,7 +128,7 @@ void log_record(const Value& entry) {
 }
 
 Entry entry_for(Finding finding) {
-  const bool ignored = options().ignores(finding.code, field(finding.details, "file").text());
+  const bool ignored = options().ignores(finding.code, finding.detail("file"));
   if (ignored) finding.severity = Severity::note;
   // The job is not healthy, and the program may have set its rank since CUDA started.
   if (finding.severity != Severity::note) sys::refresh_environment();

@@ -11,7 +11,6 @@
 #include <chrono>
 #include <list>
 
-#include "base/environment.h"
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
@@ -128,10 +127,6 @@ bool stderr_is_safe() {
   if ((had_stderr && is_file(STDERR_FILENO, first_device, first_inode)) || isatty(STDERR_FILENO) == 1) return true;
   if (!had_stderr || (fcntl(STDERR_FILENO, F_GETFD) & FD_CLOEXEC) != 0) return false;
   return (fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0 || was_redirected(now);
-}
-
-bool stderr_takes_colour() {
-  return isatty(STDERR_FILENO) == 1 && environment("NO_COLOR").empty() && environment("TERM") != "dumb";
 }
 
 void print(std::string_view text) {

@@ -12,7 +12,6 @@ namespace gpushim::journal {
 void note_stderr();
 // Whether descriptor 2 is still a place for messages, and not a file that the host opened after closing it.
 bool stderr_is_safe();
-bool stderr_takes_colour();
 // One write, if stderr_is_safe(). If stderr is a pipe that stays full for two seconds, the job goes on, and the text
 // waits for the next print, print_backlog() or the process's exit.
 void print(std::string_view text);

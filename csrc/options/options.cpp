@@ -30,11 +30,49 @@ std::optional<double> unit_in_ms(const std::string& unit) {
                                                                          {"s sec secs second seconds", 1e3},
                                                                          {"m min mins minute minutes", 6e4},
                                                                          {"h hr hour hours", 36e5}}};
-  if (unit.empty()) return 1e3;
   for (const auto& [names, scale] : units) {
     if (std::ranges::count(split(names, " "), unit) != 0) return scale;
   }
   return std::nullopt;
+}
+
+// Not strtod, whose decimal point follows the host's locale.
+std::optional<double> parse_decimal(std::string_view number) {
+  if (number.empty() || number == "." || std::ranges::count(number, '.') > 1) return std::nullopt;
+  double digits = 0;
+  double divisor = 1;
+  bool fraction = false;
+  for (const char digit : number) {
+    if (fraction) divisor *= 10;
+    if (digit == '.') {
+      fraction = true;
+    } else {
+      digits = digits * 10 + (digit - '0');
+    }
+  }
+  return digits / divisor;
+}
+
+// "30", "30s", "1m30s", or "1 minute, 30 seconds" as Julia prints it.
+std::optional<double> parse_milliseconds(std::string_view text) {
+  constexpr std::string_view numeric = "0123456789.";
+  if (const auto seconds = text.find_first_not_of(numeric) == text.npos ? parse_decimal(text) : std::nullopt) {
+    return *seconds * 1e3;
+  }
+  double total = 0;
+  do {
+    const std::string_view number = text.substr(0, text.find_first_not_of(numeric));
+    text.remove_prefix(number.size());
+    std::string_view unit = text.substr(0, text.find_first_of(numeric));
+    text.remove_prefix(unit.size());
+    unit = trim(unit);
+    if (!text.empty() && unit.ends_with(',')) unit.remove_suffix(1);
+    const auto amount = parse_decimal(number);
+    const auto scale = unit_in_ms(lower(unit));
+    if (!amount || !scale) return std::nullopt;
+    total += *amount * *scale;
+  } while (!text.empty());
+  return total;
 }
 
 Error parse_retry(Options& options, std::string_view value) {
@@ -42,26 +80,10 @@ Error parse_retry(Options& options, std::string_view value) {
     options.retry = *on ? Options().retry : milliseconds(0);
     return {};
   }
-  // Not strtod, whose decimal point follows the host's locale.
-  const auto number = value.substr(0, value.find_first_not_of("0123456789."));
-  const auto scale = unit_in_ms(lower(trim(value.substr(number.size()))));
-  if (!scale || number.empty() || number == "." || std::ranges::count(number, '.') > 1) {
-    return "expected a time such as 500ms, 30s or 2m, or 0 for no retries";
-  }
-  double amount = *scale;
-  double digits = 0;
-  bool fraction = false;
-  for (const char digit : number) {
-    if (fraction) amount /= 10;
-    if (digit == '.') {
-      fraction = true;
-    } else {
-      digits = digits * 10 + (digit - '0');
-    }
-  }
-  amount *= digits;
-  if (!(amount <= static_cast<double>(max_retry.count()))) return "the longest wait is 24h";
-  options.retry = std::chrono::round<milliseconds>(std::chrono::duration<double, std::milli>(amount));
+  const auto amount = parse_milliseconds(value);
+  if (!amount) return "expected a time such as 500ms, 30s or 2m, or 0 for no retries";
+  if (!(*amount <= static_cast<double>(max_retry.count()))) return "the longest wait is 24h";
+  options.retry = std::chrono::round<milliseconds>(std::chrono::duration<double, std::milli>(*amount));
   return {};
 }
 

@@ -14,7 +14,8 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "driver/errors.h"
+#include "driver/abi.h"
+#include "rules/driver_errors.h"
 #include "selftest/stand_in_images.h"
 #include "system/files.h"
 

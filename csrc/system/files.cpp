@@ -13,6 +13,7 @@
 #include <clocale>
 #include <memory>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace gpushim::sys {
@@ -32,8 +33,7 @@ bool OpenFiles::has(dev_t device, ino_t inode) {
   if (!files_) {
     std::set<std::pair<dev_t, ino_t>> files;
     for (const std::string& name : list_directory("/proc/self/fd")) {
-      std::string_view number = name;
-      if (struct stat status{}; fstat(take_number(number).value_or(-1), &status) == 0) {
+      if (struct stat status{}; stat(("/proc/self/fd/" + name).c_str(), &status) == 0) {
         files.emplace(status.st_dev, status.st_ino);
       }
     }
@@ -52,8 +52,11 @@ MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid) {
   } else if (to_avoid != nullptr && to_avoid->has(status.st_dev, status.st_ino)) {
     error_ = "the program has it open";
   }
-  if (error_) return;
-  const Descriptor file(open_for_reading(path));
+  if (!error_) map(Descriptor(open_for_reading(path)));
+}
+
+void MappedFile::map(const Descriptor& file) {
+  struct stat status {};
   if (!file || fstat(file.get(), &status) != 0) {
     error_ = error_text(errno);
     return;
@@ -69,6 +72,33 @@ MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid) {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void release_pages(Bytes mapped) {
+  const uintptr_t start = address_of(mapped.data()) & -static_cast<uintptr_t>(getpagesize());
+  madvise(pointer_to<void>(start), address_of(mapped.data()) + mapped.size() - start, MADV_DONTNEED);
+}
+
+Descriptor nameless_file() {
+  // A directory that is missing or read-only is passed over, as other programs do.
+  for (const std::string_view directory : {environment("TMPDIR"), Bytes("/tmp"), Bytes("/var/tmp")}) {
+    if (directory.empty()) continue;
+    std::string name = cat(directory, "/gpushim-XXXXXX");
+    int fd = open(std::string(directory).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    // Network file systems lack that.
+    if (fd < 0 && (fd = mkostemp(name.data(), O_CLOEXEC)) >= 0) unlink(name.c_str());
+    if (fd >= 0) return Descriptor(fd);
+  }
+  return Descriptor(memfd_create("gpushim", MFD_CLOEXEC));
+}
+
+int write_all(int fd, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t size = write(fd, bytes.data(), bytes.size());
+    if (size < 0 && errno != EINTR) return errno;
+    bytes.remove_prefix(std::max<ssize_t>(size, 0));
+  }
+  return 0;
 }
 
 std::string read_file(const std::string& path) {
@@ -96,6 +126,21 @@ std::vector<std::string> list_directory(const std::string& path) {
 }
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool is_file(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_directory(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool has_entry(const std::string& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0;
+}
 
 std::string real_path(const std::string& path) {
   std::vector<char> resolved(PATH_MAX);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.h"
@@ -15,7 +16,7 @@ namespace gpushim::sys {
 class Descriptor {
  public:
   explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();
   [[nodiscard]] int get() const { return fd_; }
@@ -39,6 +40,7 @@ class OpenFiles {
 class MappedFile {
  public:
   explicit MappedFile(const std::string& path, OpenFiles* to_avoid = nullptr);
+  explicit MappedFile(const Descriptor& file) { map(file); }
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -46,15 +48,30 @@ class MappedFile {
   [[nodiscard]] const Error& error() const { return error_; }
 
  private:
+  void map(const Descriptor& file);
+
   Bytes bytes_;
   Error error_;
 };
+
+// Takes a part of a MappedFile out of this process's resident memory. It can still be read.
+void release_pages(Bytes mapped);
+
+// A file in TMPDIR that has no name, and so is gone when it is closed, however the process ends. It is closed on exec.
+Descriptor nameless_file();
+// Returns 0, or the errno.
+int write_all(int fd, Bytes bytes);
 
 // For small files and /proc. Empty when it cannot be read.
 std::string read_file(const std::string& path);
 // Sorted names, without "." and "..".
 std::vector<std::string> list_directory(const std::string& path);
 bool exists(const std::string& path);
+// These two follow links.
+bool is_file(const std::string& path);
+bool is_directory(const std::string& path);
+// True of a dangling link too.
+bool has_entry(const std::string& path);
 // With links resolved; `path` itself when that fails.
 std::string real_path(const std::string& path);
 // Empty when `path` is no link.

@@ -1,9 +1,12 @@
 #include "system/library_file.h"
 
+#include <link.h>
+
 #include <algorithm>
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "system/allocators.h"
 
 namespace gpushim::sys {
 namespace {
@@ -16,6 +19,41 @@ Route through(const char* variable, std::string_view entry) {
 
 std::string home_of(std::string_view path) {
   return real_path(path.find('/') == std::string_view::npos ? "." : cat(directory_name(path), '/'));
+}
+
+std::string tidy(std::string_view path) {
+  const std::string home = home_of(path);
+  return cat(home, home.ends_with('/') ? "" : "/", file_name(path));
+}
+
+std::string expand_home(std::string_view path) {
+  return path == "~" || path.starts_with("~/") ? cat(environment("HOME"), path.substr(1)) : std::string(path);
+}
+
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  const auto add = [](dl_phdr_info* object, size_t /*size*/, void* list) {
+    const std::string_view name = object->dlpi_name;
+    if (name.find('/') != std::string_view::npos) static_cast<decltype(paths)*>(list)->push_back(tidy(name));
+    return 0;
+  };
+  dl_iterate_phdr(add, &paths);
+  return paths;
+}
+
+bool LibraryFile::defines(std::string_view symbol) const { return std::ranges::count(linkage_.exports(), symbol) != 0; }
+bool LibraryFile::needs(std::string_view name) const { return std::ranges::count(linkage_.needed(), name) != 0; }
+
+bool LibraryFile::is_for_this_processor() const {
+#ifdef __x86_64__
+  return machine() == EM_X86_64;
+#else
+  return machine() == EM_AARCH64;
+#endif
+}
+
+std::string_view LibraryFile::allocator() const {
+  return defines("malloc") ? identify_allocator([&](std::string_view symbol) { return defines(symbol); }) : "";
 }
 
 std::vector<std::string> LibraryFile::run_directories() const {
@@ -42,8 +80,7 @@ Route route_to(const std::string& path, std::span<const std::string> others) {
   }
   for (const std::string& other : others) {
     const LibraryFile file(other);
-    if (std::ranges::count(file.linkage().needed(), file_name(path)) != 0 &&
-        std::ranges::count(file.run_directories(), home) != 0) {
+    if (file.needs(file_name(path)) && std::ranges::count(file.run_directories(), home) != 0) {
       return {"", "", cat("the run path of ", file_name(other))};
     }
   }

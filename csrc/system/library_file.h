@@ -18,6 +18,13 @@ class LibraryFile {
   [[nodiscard]] const Error& error() const { return mapped_.error() ? mapped_.error() : linkage_.file().error(); }
   [[nodiscard]] Bytes bytes() const { return mapped_.bytes(); }
   [[nodiscard]] const elf::Linkage& linkage() const { return linkage_; }
+  [[nodiscard]] bool defines(std::string_view symbol) const;
+  [[nodiscard]] bool needs(std::string_view name) const;
+  // 0 for what is no ELF file.
+  [[nodiscard]] int machine() const { return linkage_.file().header().e_machine; }
+  [[nodiscard]] bool is_for_this_processor() const;
+  // Empty unless it is an allocator that gpushim knows.
+  [[nodiscard]] std::string_view allocator() const;
   // Its run path, with $ORIGIN and links resolved.
   [[nodiscard]] std::vector<std::string> run_directories() const;
 
@@ -29,6 +36,13 @@ class LibraryFile {
 
 // The directory that holds `path`, with links resolved. The file's own link is not followed.
 std::string home_of(std::string_view path);
+
+// Absolute and without "..". The file's own link is kept, as that is the name that people know.
+std::string tidy(std::string_view path);
+// With a leading "~/" replaced.
+std::string expand_home(std::string_view path);
+// This process's libraries in their order of loading, without the executable. It takes the loader's lock.
+std::vector<std::string> loaded_libraries();
 
 struct Route {
   std::string variable;  // LD_PRELOAD or LD_LIBRARY_PATH; empty for any other way

@@ -15,15 +15,27 @@ end
 function open_core()
     loaded = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD; throw_error=false)
     loaded === nothing || return loaded
-    # `cmake --install` puts this package in PREFIX/share/julia/GPUShim.
-    for folder in ("lib", "lib64")
-        path = normpath(realpath(pkgdir(@__MODULE__)), "..", "..", "..", folder, LIBRARY)
+    for prefix in prefixes(), folder in ("lib", "lib64")
+        path = joinpath(prefix, folder, LIBRARY)
         isfile(path) && return dlopen(path, RTLD_LAZY)
     end
     found = dlopen(LIBRARY, RTLD_LAZY; throw_error=false)
     found === nothing || return found
     Sys.which("gpushim") === nothing || return dlopen(readchomp(`gpushim path`), RTLD_LAZY)
-    return error("$LIBRARY was not found: preload it, or put its folder on LD_LIBRARY_PATH or `gpushim` on PATH")
+    root = get(ENV, "GPUSHIM_ROOT", "")
+    return error("""
+        $LIBRARY was not found: preload it, or put its folder on LD_LIBRARY_PATH or `gpushim` on PATH.
+        $(isempty(root) ? "GPUShim does not bring one" : "GPUSHIM_ROOT is $(repr(root)), which has no lib/$LIBRARY").
+        To get one, run `module load gpushim` if your site has it, or build it in a checkout of gpushim:
+            cmake -S . -B build/prefix && cmake --build build/prefix --parallel 4
+            cmake --install build/prefix --prefix ~/gpushim && export GPUSHIM_ROOT=~/gpushim""")
+end
+
+function prefixes()
+    root = String(strip(get(ENV, "GPUSHIM_ROOT", "")))
+    # `cmake --install` puts this package in PREFIX/share/julia/GPUShim.
+    own = normpath(realpath(pkgdir(@__MODULE__)), "..", "..", "..")
+    return isempty(root) ? [own] : [abspath(expanduser(root)), own]
 end
 
 # These two mirror gpushim.h.
@@ -61,3 +73,5 @@ function take(root::Ptr{Value})
 end
 
 ask(name::Symbol) = take(ccall(dlsym(core(), name), Ptr{Value}, ()))
+
+configure_core(settings) = take(ccall(dlsym(core(), :gpushim_configure), Ptr{Value}, (Ptr{Cstring},), settings))

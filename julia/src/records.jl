@@ -56,6 +56,10 @@ struct CheckError <: Exception
     findings::Vector{Finding}
 end
 
+contents(found::Finding) = Any[getfield(found, name) for name in fieldnames(Finding)]
+Base.:(==)(one::Finding, other::Finding) = contents(one) == contents(other)
+Base.hash(found::Finding, seed::UInt) = hash(contents(found), seed)
+
 # Fields that a later release of the core has added are passed over.
 from_fields(T::Type, fields) = T(Any[get(fields, string(name), nothing) for name in fieldnames(T)]...)
 

@@ -1,6 +1,6 @@
 # These need a core that GPUShim can find, and no GPU.
 
-using Dates: Minute
+using Dates: Minute, Second
 using GPUShim
 using GPUShim: CheckError, Finding, Report
 using Test
@@ -19,7 +19,7 @@ using Test
 
     @testset "options" begin
         spellings = Any["2 M" => 120000, 10 => 10000, 0.25 => 250, Minute(1) => 60000, false => 0, nothing => 5000]
-        for (value, expected) in spellings
+        for (value, expected) in [spellings; Minute(1) + Second(30) => 90000]
             configure(retry=value)
             @test report().options["retry"] == "$(expected)ms"
         end
@@ -43,5 +43,9 @@ using Test
         @test repr(found) == "Finding(error[no-driver]: \"no driver\")"
         @test string(found) == repr(MIME("text/plain"), found) == sprint(showerror, CheckError([found])) == text
         @test endswith(repr(MIME("text/plain"), [found]), repr(found))
+        @test found == deepcopy(found)
+        @test length(Set([found, deepcopy(found)])) == 1
+        @test found != Finding(1, "no-driver", "error", "no driver", "install one", 2, "", "n17", 42, 0, "7", Dict(), text)
+        @test VERSION < v"1.11" || Base.ispublic(GPUShim, :CheckError)
     end
 end

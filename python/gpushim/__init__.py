@@ -4,27 +4,42 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from . import _core, _hooks
 
 __version__ = "0.1.0"
 
-_CORE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "lib", "libgpushim.so")
-if _core.attach(os.fsencode(_CORE)):
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_CORE = os.path.join(_PACKAGE, "lib", "libgpushim.so")
+
+
+def _is_the_command() -> bool:
+    """Options such as GPUSHIM_STRICT are for jobs, so `python -m gpushim` does not run under the core."""
+    program = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
+    if program != "-m":  # which it is while Python looks for the module
+        return program == "gpushim-python"
+    importer = sys._getframe(2)
+    while importer.f_back and "importlib" in importer.f_code.co_filename:
+        importer = importer.f_back
+    return importer.f_globals.get("__name__") == "runpy"
+
+
+if not _is_the_command() and _core.attach(os.fsencode(_CORE)):
     _hooks.install()
 
 _HOMES = {
     "CheckError": "records",
     "Finding": "records",
     "Report": "records",
-    "Scan": "scanner",
-    "ScannedFile": "scanner",
+    "Scan": "records",
+    "ScannedFile": "records",
     "check": "live",
     "configure": "live",
     "findings": "live",
-    "load": "loading",
+    "load": "calls",
     "report": "live",
-    "scan": "scanner",
+    "scan": "calls",
 }
 __all__ = [
     "CheckError",
@@ -42,10 +57,9 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._calls import load, scan
     from ._live import check, configure, findings, report
-    from ._loading import load
-    from ._records import CheckError, Finding, Report
-    from ._scanner import Scan, ScannedFile, scan
+    from ._records import CheckError, Finding, Report, Scan, ScannedFile
 else:
 
     def __getattr__(name: str) -> object:

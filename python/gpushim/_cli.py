@@ -1,70 +1,69 @@
-"""The `gpushim` command. Each subcommand is a module of `commands` with `add_arguments` and `run`."""
+"""`python -m gpushim`, and `gpushim-python`, through which the executable reaches this package.
+
+`report` and `toolchain` are here, each a module of `commands`. The rest is handed to the executable.
+"""
 
 from __future__ import annotations
 
-import argparse
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from functools import partial
-from importlib import import_module
-from typing import NoReturn
 
-from . import __version__, _offline
-from ._output import UsageError, add_output_arguments
+from . import _CORE, _PACKAGE
 
-COMMANDS = {
-    "run": "run a command with gpushim preloaded",
-    "path": "print the core's path, for LD_PRELOAD",
-    "selftest": "show each guard working on this machine",
-    "scan": "judge the GPU code in files, wheels and directories without running it",
-    "load": "load a library in a child process, and report what happened",
-    "doctor": "check this machine and this Python environment",
-    "toolchain": "check a CUDA build's settings before compiling",
-    "report": "merge the logs of many ranks and jobs",
-    "explain": "explain a finding's code",
-}
-WITHOUT_FINDINGS = {"run", "path"}
-# Asking for the terminal's width imports three compression libraries.
-FORMATTER = partial(argparse.HelpFormatter, width=100)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import NoReturn
 
-
-def _show_usage(argv: Sequence[str]) -> NoReturn:
-    parser = argparse.ArgumentParser(prog="gpushim", description="Survive and explain faults in GPU jobs.")
-    parser.add_argument("--version", action="version", version=f"gpushim {__version__}")
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        subparsers.add_parser(name, help=summary)
-    parser.parse_args(argv)
-    parser.error("the command must come first")
+# The executable's other commands look at no Python, and `run` is in front of every rank of a job.
+WANT_THIS_PYTHON = {"scan", "load", "doctor"}
+RUN_MAIN = (
+    "import sys; sys.argv[0], sys.path[:] = 'gpushim-python', {!a}; from gpushim._cli import main; sys.exit(main())"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    # Only the chosen command is imported and set up, since `run` is in front of every rank of a job.
-    if not argv or argv[0] not in COMMANDS:
-        _show_usage(argv)
-    name = argv[0]
-    command = import_module(f".commands.{name}", __package__)
-    parser = argparse.ArgumentParser(f"gpushim {name}", description=COMMANDS[name], formatter_class=FORMATTER)
-    command.add_arguments(parser)
-    if name not in WITHOUT_FINDINGS:
-        add_output_arguments(parser)
-    args = parser.parse_args(argv[1:])
+    name, *words = (sys.argv[1:] if argv is None else argv) or [""]
+    # Python ignores these for itself, and an ignored signal would outlive an exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if name in {"report", "toolchain"}:
+        from ._output import run_command
 
-    # End quietly under `| head`, and on Ctrl-C, as other commands do.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    try:
-        if sys.stdout is None and name != "run":
-            raise UsageError("stdout is closed")
-        status: int = command.run(args)
-    except OSError as error:  # such as a full disk; status 1 would read as a finding
-        print(f"gpushim {name}: {_offline.printable(str(error))}", file=sys.stderr, flush=True)
-        os._exit(2)  # or Python would fail again to flush stdout, and change the status
-    except UsageError as error:
-        print(f"gpushim {name}: {_offline.printable(str(error))}", file=sys.stderr)
-        return error.status
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    return status
+        return run_command(name, words)
+    if name == "--describe":
+        from ._inside import as_json, describe
+
+        sys.path[0] = ""  # in place of this script's directory, so that a module is found as `python -m` would find it
+        sys.stdout.buffer.write(as_json({**describe(), "core": _CORE}))
+    elif name == "--toolchain-check":
+        from .commands.toolchain import answer_doctor
+
+        answer_doctor(*words)
+    else:
+        _become_executable([name, *words] if name else [])
+    return 0
+
+
+def _become_executable(words: list[str]) -> NoReturn:
+    environment = _environment_as_given()
+    if WANT_THIS_PYTHON.intersection(words[:1]) or any(word.startswith("--a") for word in words):
+        from ._inside import as_json, describe
+
+        # The last is for a gpushim that an editable install's finder supplies.
+        command = [sys.executable, "-c", RUN_MAIN.format([*sys.path, os.path.dirname(_PACKAGE)])]
+        environment[b"_GPUSHIM_PYTHON"] = as_json({**describe(), "command": command})
+    executable = os.path.join(_PACKAGE, "bin", "gpushim")
+    os.execve(executable, [executable, *words], environment)
+
+
+def _environment_as_given() -> dict[bytes, bytes]:
+    """Without the LC_CTYPE that Python adds for itself in the C locale."""
+    environment = dict(os.environb)
+    if environment.get(b"LC_CTYPE") in {b"C.UTF-8", b"C.utf8", b"UTF-8"}:
+        del environment[b"LC_CTYPE"]
+        with open("/proc/self/environ", "rb") as file:
+            given = (entry.partition(b"=") for entry in file.read().split(b"\0"))
+            environment.update((name, value) for name, _, value in given if name == b"LC_CTYPE")
+    return environment

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from . import _offline
+from . import _tools
 from ._records import Finding, Report
 
 COLOURS = {"error": "#d33", "warning": "#d90", "note": "#39c"}
@@ -44,5 +44,5 @@ def _images(report: Report) -> str:
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:
-    texts = (escape(_offline.printable(cell)) for cell in cells)
+    texts = (escape(_tools.printable(cell)) for cell in cells)
     return "<tr>" + "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts) + "</tr>"

@@ -116,21 +116,24 @@ def _asked_for(error: Exception, message: str) -> str | None:
 
 
 def _about_load(message: str, path: str | None) -> list[Finding]:
+    from . import _tools
+    from ._calls import this_python
     from ._live import report
-    from ._load_errors import explain_load_error
-    from ._output import apply_ignore
+    from ._records import Finding
 
-    causes = explain_load_error(message, path)
-    return causes and [each for each in apply_ignore(causes, [report().options["ignore"]]) if each.severity != "note"]
+    cause = _tools.explain_load_error(this_python(), message, path)
+    if cause is None or _tools.ignores(report().options["ignore"], cause["code"], cause["details"].get("file", "")):
+        return []
+    return [Finding.from_dict(cause)]
 
 
 def _about_cuda(text: str) -> list[Finding]:
-    from . import _offline
+    from . import _tools
     from ._live import report
 
     now = report()
     owed = {code for pattern, codes in FATAL_NOTES.items() if re.search(pattern, text, re.IGNORECASE) for code in codes}
-    owed = {code for code in owed if not _offline.ignores(now.options["ignore"], code, "")}
+    owed = {code for code in owed if not _tools.ignores(now.options["ignore"], code, "")}
     loud = [finding for finding in now.findings if finding.severity != "note" or finding.code in owed]
     for pattern, codes in KINDS.items():
         if re.search(pattern, text, re.IGNORECASE):

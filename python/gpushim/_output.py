@@ -1,64 +1,80 @@
-"""What all commands share: their errors, their findings, --ignore, --json and the exit status."""
+"""What `report` and `toolchain` share: their errors, their findings, --ignore, --json and the exit status."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-from . import _offline
+from . import _tools
 from ._records import Finding, Severity
 
 
 class UsageError(ValueError):
     """Bad usage or unreadable input. The message names the cause."""
 
-    def __init__(self, message: str, status: int = 2) -> None:
-        super().__init__(message)
-        self.status = status
+
+def run_command(name: str, words: list[str]) -> int:
+    """Runs the module of `commands` with that name, which has `add_arguments` and `run`."""
+    command = import_module(f".commands.{name}", __package__)
+    # Asking for the terminal's width imports three compression libraries.
+    parser = argparse.ArgumentParser(f"gpushim {name}", formatter_class=partial(argparse.HelpFormatter, width=100))
+    command.add_arguments(parser)
+    _add_output_arguments(parser)
+    args = parser.parse_args(words)
+    try:
+        if sys.stdout is None:
+            raise UsageError("stdout is closed")
+        status: int = command.run(args)
+    except (OSError, UsageError) as error:  # such as a full disk; status 1 would read as a finding
+        print(f"gpushim {name}: {_tools.printable(str(error))}", file=sys.stderr, flush=True)
+        os._exit(2)  # or Python could fail again to flush stdout, and change the status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status
 
 
 def new_finding(code: str, severity: Severity, summary: str, help: str, **details: Any) -> Finding:
     """A finding of this process. csrc/findings/finding.cpp lists the details that are printed."""
-    return Finding.from_dict(_offline.make_finding(code, severity, summary, help, details))
+    record = {"code": code, "severity": severity, "summary": summary, "help": help, "details": details}
+    return Finding.from_dict(_tools.stamp(record))
 
 
-def option_type(flag: str) -> Callable[[str], str]:
-    """An argparse type that checks a value by the core's own rules."""
-
-    def normalise(value: str) -> str:
-        try:
-            return _offline.normalise_option(flag, value)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return normalise
+def _ignore_rules(value: str) -> str:
+    try:
+        return _tools.normalise_option("ignore", value)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--ignore",
         action="append",
         default=[],
-        type=option_type("ignore"),
+        type=_ignore_rules,
         metavar="CODE[:GLOB]",
         help="lower these findings to notes, besides those in GPUSHIM_IGNORE",
     )
 
 
-def apply_ignore(findings: Iterable[Finding], flags: Iterable[str] = ()) -> list[Finding]:
+def _apply_ignore(findings: Iterable[Finding], flags: Iterable[str]) -> list[Finding]:
     """Lowers what --ignore and GPUSHIM_IGNORE name to notes."""
     rules = ",".join(flags)
-    with suppress(ValueError):  # the core has warned of a bad variable already
-        rules += "," + _offline.normalise_option("ignore", os.environ.get("GPUSHIM_IGNORE", ""))
+    try:
+        rules += "," + _tools.normalise_option("ignore", os.environ.get("GPUSHIM_IGNORE", ""))
+    except ValueError as error:
+        print(f"gpushim: GPUSHIM_IGNORE is not valid, and has no effect: {error}", file=sys.stderr)
     return [
         replace(finding, severity="note", text="")
-        if _offline.ignores(rules, finding.code, str(finding.details.get("file", "")))
+        if _tools.ignores(rules, finding.code, str(finding.details.get("file", "")))
         else finding
         for finding in findings
     ]
@@ -69,11 +85,11 @@ def use_colour() -> bool:
 
 
 def render(finding: Finding) -> str:
-    return _offline.render(finding.as_dict(), use_colour()).rstrip("\n")
+    return _tools.render(finding.as_dict(), use_colour()).rstrip("\n")
 
 
 def say(text: str = "") -> None:
-    """Prints UTF-8 whatever the locale. Pass anything that came from outside through `_offline.printable` first."""
+    """Prints UTF-8 whatever the locale. Pass anything that came from outside through `_tools.printable` first."""
     sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
 
@@ -81,13 +97,13 @@ def say(text: str = "") -> None:
 def _json_pieces(record: dict[str, Any]) -> Iterator[str]:
     """Lists go item by item, as a long one would be held three times over."""
     for index, (name, value) in enumerate(record.items()):
-        yield f"{', ' if index else '{'}{_offline.to_json(name)}: "
+        yield f"{', ' if index else '{'}{_tools.to_json(name)}: "
         if isinstance(value, list):
             yield "["
-            yield from (f"{', ' if place else ''}{_offline.to_json(item)}" for place, item in enumerate(value))
+            yield from (f"{', ' if place else ''}{_tools.to_json(item)}" for place, item in enumerate(value))
             yield "]"
         else:
-            yield _offline.to_json(value)
+            yield _tools.to_json(value)
     yield "}"
 
 
@@ -95,9 +111,9 @@ def finish(
     args: argparse.Namespace, findings: Iterable[Finding], show: Callable[[list[Finding]], None], **extra: Any
 ) -> int:
     """Prints the JSON object, with `extra` as further fields, or else calls `show`. Returns the exit status."""
-    kept = apply_ignore(findings, args.ignore)
+    kept = _apply_ignore(findings, args.ignore)
     if args.json:
-        record = {"schema": _offline.SCHEMA, "findings": [each.as_dict() for each in kept], **extra}
+        record = {"schema": _tools.SCHEMA, "findings": [each.as_dict() for each in kept], **extra}
         sys.stdout.buffer.writelines(piece.encode() for piece in _json_pieces(record))
         say()
     else:

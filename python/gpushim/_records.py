@@ -46,9 +46,9 @@ class Finding(Record):
     def __str__(self) -> str:
         if self.text:
             return self.text
-        from . import _offline
+        from . import _tools
 
-        return _offline.render(self.as_dict(), False).rstrip("\n")
+        return _tools.render(self.as_dict(), False).rstrip("\n")
 
     def __repr__(self) -> str:
         return f"<Finding {self.severity}[{self.code}]: {self.summary!r}>"
@@ -87,6 +87,27 @@ class Report(Record):
         from ._html import report_html
 
         return report_html(self)
+
+
+@dataclass(frozen=True)
+class ScannedFile(Record):
+    """A file with device code. `verdicts` is by GPU, such as {"sm_90": "native"}."""
+
+    path: str
+    package: str | None
+    sass: list[str]
+    ptx: list[str]
+    verdicts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Scan(Record):
+    """What scan() found. With no `gpus`, each file's verdicts are for the GPUs that it supports."""
+
+    findings: list[Finding]
+    files: list[ScannedFile]
+    gpus: list[str]
+    driver: str | None
 
 
 class CheckError(RuntimeError):

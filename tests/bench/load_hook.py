@@ -16,8 +16,8 @@ IMPORT = """
     start = time.perf_counter()
     import torch
     print(time.perf_counter() - start)
-    from gpushim import _offline
-    print(*(file for file in _offline.loaded_libraries() if "/gpushim/" not in file), sep="\\n")
+    files = dict.fromkeys(line.split()[-1] for line in open("/proc/self/maps") if " r-xp " in line and ".so" in line)
+    print(*reversed(files), sep="\\n")  # the loader maps downwards, so this is the order of loading
 """
 # The same libraries without the Python code, whose noise is larger than the hook's whole cost.
 LOAD = """

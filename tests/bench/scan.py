@@ -6,7 +6,6 @@ It reads this Python's PyTorch, or else downloads one.
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import zipfile
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from support.device_code import fatbin, library_holding
 from support.libraries import from_pypi
-from support.process import ROOT, STAND_IN, cli, environment, python
+from support.process import EXECUTABLE, STAND_IN, cli, environment, python
 from support.tools import tool_file
 
 from .timing import interleaved
@@ -22,7 +21,7 @@ from .timing import interleaved
 # The kernel keeps no peak of private memory, so it is sampled.
 SAMPLE_MEMORY = """
     import re, subprocess, sys, time
-    scan = subprocess.Popen([sys.executable, "-m", "gpushim", "scan", *sys.argv[1:]], stdout=subprocess.DEVNULL)
+    scan = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
     peak = 0
     while scan.poll() is None:
         found = re.search(r"RssAnon:\\s*(\\d+)", open(f"/proc/{scan.pid}/status").read())
@@ -45,14 +44,12 @@ LIVE_CHECK = """
 
 
 def quietly(*command):
-    # An installed package has its bytecode, and the first round writes it for this one.
-    variables = environment(PYTHONDONTWRITEBYTECODE=None, PYTHONPYCACHEPREFIX=ROOT / "build/bytecode")
-    return subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    return subprocess.run(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
 
 
 def scan(path):
     def once():
-        assert quietly(sys.executable, "-m", "gpushim", "scan", path, "--gpu=sm_90").stderr == b""
+        assert quietly(EXECUTABLE, "scan", path, "--gpu=sm_90").stderr == b""
 
     return once
 
@@ -99,7 +96,8 @@ def growth_and_memory(site, scratch):
         "50,000 files with device code": many,
     }
     for label, path in inputs.items():
-        print(f"private memory, {label}: {python(SAMPLE_MEMORY, path, '--gpu=90', '--json').stdout.strip()} MB")
+        peak = python(SAMPLE_MEMORY, EXECUTABLE, "scan", path, "--gpu=90", "--json").stdout.strip()
+        print(f"private memory, {label}: {peak} MB")
 
 
 def live_check(site):

@@ -3,7 +3,7 @@
 import re
 import statistics
 
-from support.process import CORE, ROOT, python, run
+from support.process import CORE, EXECUTABLE, ROOT, python, run
 from support.tools import build
 
 IMPORT = "import time; start = time.perf_counter(); import gpushim; print(time.perf_counter() - start)"
@@ -13,8 +13,15 @@ def resident(result):
     return int(re.search(r"^Rss:\s*(\d+) kB", result.stdout, re.MULTILINE)[1])
 
 
+def timed(*words):
+    return map(float, run(build("timer", "spawn_timer.c"), *words).stdout.split())
+
+
 def main():
-    bare, watched = map(float, run(build("timer", "spawn_timer.c"), f"LD_PRELOAD={CORE}", "/bin/true").stdout.split())
+    plain, ours = timed("/usr/bin/env", "/bin/true", "versus", EXECUTABLE, "run", "--", "/bin/true")
+    print(f"gpushim run: {ours * 1e3:.3f} ms, env {plain * 1e3:.3f} ms, {ours / plain:.2f} x")
+
+    bare, watched = timed("/bin/true", "versus", f"LD_PRELOAD={CORE}", "/bin/true")
     print(f"/bin/true: {bare * 1e3:.3f} ms bare, {(watched - bare) * 1e3:+.3f} ms preloaded, {watched / bare:.2f} x")
 
     bytecode = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": ROOT / "build/bytecode"}  # as when installed

@@ -2,18 +2,32 @@
 
 #include <cstdlib>
 
-#include "scan/assess.h"
+#include "tools/scan/examine.h"
 
 using namespace gpushim;
 
+namespace {
+
+void read_as_wheel(Bytes bytes) {
+  std::vector<scan::ZipMember> members;
+  if (scan::read_zip_index(bytes, members)) return;
+  for (const scan::ZipMember& member : members) {
+    uint64_t unpacked = 0;
+    const Error error = unzip(bytes, member, [&](Bytes piece) { return (unpacked += piece.size()) != 0; });
+    if (error ? unpacked > member.size : unpacked != member.size) std::abort();
+  }
+}
+
+}  // namespace
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const scan::Contents contents(Bytes(reinterpret_cast<const char*>(data), size), true);
-  if (contents.cuda_needed().value_or(0) < 0) std::abort();
-  for (const image::Target& target : {image::Target{90, image::Version{12, 4}}, image::Target{87, std::nullopt},
-                                      image::Target{120, std::nullopt, true, size % 2 == 0}}) {
-    const auto result = scan::assess(contents, {"file", std::nullopt, "GPU", target});
-    if (contents.library.damage() && result.value().verdict != image::Verdict::unknown) std::abort();
-    if (result && result->finding && render(to_record(*result->finding)).empty()) std::abort();
+  const Bytes bytes(reinterpret_cast<const char*>(data), size);
+  read_as_wheel(bytes);
+  tools::ScanRequest request;
+  request.gpus = {{87, "GPU"}, {90, "GPU"}, {120, "GPU"}};
+  if (size % 2 == 0) request.driver = image::Version{12, 4};
+  for (const Finding& finding : scan::examine_bytes(bytes, {"file", "file"}, request).findings) {
+    if (render(to_record(finding)).empty()) std::abort();
   }
   return 0;
 }

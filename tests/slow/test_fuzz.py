@@ -1,4 +1,5 @@
 import subprocess
+import zipfile
 
 from support.device_code import COMPRESSED, cuda_object, image, library_holding, place
 from support.process import ROOT, run
@@ -23,13 +24,19 @@ def seeds(folder):
     library_holding(folder / "declared.so", together)
     library_holding(folder / "loose.so", together, ".ldata")
     subprocess.run(["ar", "rc", folder / "archive.a", relocatable, linked], check=True)
+    for method in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]:
+        with zipfile.ZipFile(folder / f"{method}.whl", "w", method) as wheel:
+            wheel.write(fatbins[1], "k.fatbin")
+            wheel.writestr("k-1.dist-info/RECORD", "k.fatbin,,")
+            wheel.filelist[-1].file_size = 1 << 32  # for zip64's fields
     return folder
 
 
 def test_ten_minutes_under_asan_and_ubsan_find_nothing(tmp_path):
-    folders = ["base", "elf", "findings", "image", "scan"]
+    folders = ["base", "elf", "findings", "image", "options", "rules", "system", "tools/scan"]
     sources = [source for folder in folders for source in (ROOT / "csrc" / folder).glob("*.cpp")]
-    sources += [ROOT / "csrc/system/files.cpp", ROOT / "tests/fuzz/contents_fuzzer.cpp"]
+    sources.remove(ROOT / "csrc/tools/scan/scan.cpp")  # which starts threads and children
+    sources.append(ROOT / "tests/fuzz/contents_fuzzer.cpp")
     flags = ["-std=c++20", "-O1", "-g1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
     fuzzer = tmp_path / "fuzzer"
     subprocess.run([program("clang++"), *flags, f"-I{ROOT / 'csrc'}", *sources, "-o", fuzzer], check=True)

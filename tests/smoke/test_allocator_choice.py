@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from support.allocators import allocator
-from support.process import CORE, cli, python
+from support.libraries import library
+from support.process import CORE, cli
 from support.tools import build, program
 
 IN_USE = [sys.executable, "-c", "import gpushim; print(gpushim.report().allocator['name'])"]
@@ -58,14 +59,11 @@ def test_what_is_no_allocator_is_refused(choice, words):
 
 
 def test_condas_copy_serves_where_the_system_has_none(tmp_path):
-    code = """
-        import sys
-        from gpushim import _allocators, _cli
-        _allocators.KNOWN["jemalloc"][0][:] = ["libjemalloc.so.9"]
-        sys.exit(_cli.main(["run", "--allocator", "jemalloc", "printenv", "LD_PRELOAD"]))
-    """
-    missing = python(code, CONDA_PREFIX=tmp_path)
+    # This is found first, and is no allocator.
+    hiding = library(tmp_path / "system/libjemalloc.so.2").parent
+    variables = {"CONDA_PREFIX": tmp_path, "LD_LIBRARY_PATH": hiding}
+    missing = cli("run", "--allocator", "jemalloc", "printenv", "LD_PRELOAD", **variables)
     assert (missing.status, "apt install libjemalloc2" in missing.stderr) == (2, True)
     (tmp_path / "lib").mkdir()
-    copy = shutil.copy(allocator("jemalloc"), tmp_path / "lib/libjemalloc.so.9")
-    assert python(code, CONDA_PREFIX=tmp_path).stdout == f"{copy}:{CORE}\n"
+    copy = shutil.copy(allocator("jemalloc"), tmp_path / "lib/libjemalloc.so.2")
+    assert cli("run", "--allocator", "jemalloc", "printenv", "LD_PRELOAD", **variables).stdout == f"{copy}:{CORE}\n"

@@ -105,7 +105,8 @@ def test_the_package_that_now_has_the_path_is_not_blamed(fate, named, builds, tm
     (tmp_path / "k2").mkdir()
     file = shutil.copy(builds[80], tmp_path / "k2/libk.so")
     record(tmp_path, "k2", "2.0", "k2")
-    assert ("k2 2.0" in with_driver(JOB, file, fate, shutil.copy(builds[90], tmp_path)).stderr) == named
+    result = with_driver(JOB, file, fate, shutil.copy(builds[90], tmp_path))
+    assert ("[no-kernel-image]" in result.stderr, "k2 2.0" in result.stderr) == (True, named), result
 
 
 def test_an_upgrade_on_disk_does_not_mix_a_running_jobs_libraries(tmp_path):

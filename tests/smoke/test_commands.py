@@ -2,11 +2,10 @@
 
 import json
 import re
-import sys
 
 import pytest
 
-from support.process import CORE, ROOT, SELFTEST, STAND_IN, cli, run
+from support.process import COMMAND, CORE, EXECUTABLE, ROOT, SELFTEST, STAND_IN, cli, run
 
 
 def test_run_passes_its_flags_as_variables(tmp_path):
@@ -55,8 +54,24 @@ def test_run_starts_a_script_without_a_first_line(tmp_path):
 
 @pytest.mark.parametrize("command", ["explain >/dev/full", "explain --json >/dev/full", "path >/dev/full", "path >&-"])
 def test_output_that_cannot_be_written_is_not_a_finding(command):
-    result = run("sh", "-c", f"{sys.executable} -m gpushim {command}")
+    result = run("sh", "-c", f'"$@" {command}', "sh", *COMMAND)
     assert (result.status, result.stderr.count("\n")) == (2, 1)
+
+
+@pytest.mark.parametrize("preload", [False, True])
+@pytest.mark.parametrize("command", [[EXECUTABLE], COMMAND], ids=["executable", "python"])
+def test_a_jobs_options_do_not_act_on_the_commands(command, preload):
+    result = run(*command, "explain", "bad-option", preload=preload, GPUSHIM_STRICT="bad-option", GPUSHIM_RETRY="soon")
+    assert (result.status, result.stderr, result.records) == (0, "", [])
+
+
+@pytest.mark.parametrize("trap", ["trap '' PIPE CHLD;", ""])
+def test_run_leaves_signals_as_they_were(trap):
+    bare, watched = (
+        run("bash", "-c", f'{trap} exec "$@" grep -E "^Sig(Ign|Blk)" /proc/self/status', "bash", *runner).stdout
+        for runner in ([], [EXECUTABLE, "run", "--"])
+    )
+    assert (watched, int(bare.split()[-1], 16) >> 12 & 1) == (bare, bool(trap))
 
 
 def test_path():

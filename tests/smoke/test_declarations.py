@@ -7,7 +7,9 @@ import pytest
 from support.process import ROOT, run
 from support.tools import tool_file
 
-DRIVER, NVML, ERRORS = (ROOT / "csrc" / name for name in ["driver/abi.h", "system/nvml_abi.h", "driver/errors.cpp"])
+DRIVER, NVML, ERRORS = (
+    ROOT / "csrc" / name for name in ["driver/abi.h", "system/nvml_abi.h", "rules/driver_errors.cpp"]
+)
 # What each of gpushim's own types stands for. Any other type must be the very same.
 TYPES = {
     "abi::Context": "CUcontext",
@@ -94,7 +96,17 @@ def mismatches(folder, driver=None, nvml=None):
     assert len(functions) > 40
     for space, name in functions:
         lines.append(f'#undef {name}\nstatic_assert(same<{space}::{name}, decltype(::{name})>, "[{name}]");')
-    result = run("g++", "-std=c++20", "-fsyntax-only", "-w", f"-I{folder}", "-xc++", "-", input="\n".join(lines))
+    result = run(
+        "g++",
+        "-std=c++20",
+        "-fsyntax-only",
+        "-w",
+        f"-I{folder}",
+        f"-I{ROOT}/csrc",
+        "-xc++",
+        "-",
+        input="\n".join(lines),
+    )
     failed = re.findall(r"static assertion failed: \[(.*)\]", result.stderr)
     assert result.stderr.count("error:") == len(failed), result.stderr
     return set(failed)
@@ -129,7 +141,7 @@ def test_the_table_has_every_error_by_its_name(real_errors, our_errors):
     assert {code: row[0] for code, row in our_errors.items()} == {code: row[0] for code, row in real_errors.items()}
 
 
-@pytest.mark.parametrize(("kind", "words"), [("sticky", "terminated and relaunched"), ("may_pass", "retry|retried")])
+@pytest.mark.parametrize(("kind", "words"), [("sticky", "terminated and relaunched"), ("passing", "retry|retried")])
 def test_what_the_header_says_of_an_error_is_its_class(kind, words, real_errors, our_errors):
     documented = [code for code, (_, comment) in real_errors.items() if re.search(words, comment)]
     assert documented

@@ -1,9 +1,10 @@
+import re
 import shutil
 
 import pytest
 
 from support.libraries import library, on_python_path, record, torch_wheel
-from support.process import SELFTEST, cli, python, run
+from support.process import CORE, EXECUTABLE, SELFTEST, cli, run
 from support.tools import build, program, system_library
 
 CHECKS = ["driver", "devices", "kernel images", "libraries", "preloads", "toolchain", "hooks"]
@@ -72,7 +73,7 @@ def test_a_driver_that_hangs_at_its_start_is_a_result():
 
 
 def test_the_kernel_is_valid_ptx(tmp_path):
-    (tmp_path / "k.ptx").write_text(python("from gpushim._doctor.kernel_child import PTX; print(PTX)").stdout)
+    (tmp_path / "k.ptx").write_bytes(re.search(rb"\.version [^\0]+scramble[^\0]+", EXECUTABLE.read_bytes())[0])
     result = run(program("ptxas"), "-v", "-arch=sm_90", "k.ptx", cwd=tmp_path)
     assert (result.status, "'scramble'" in result.stdout + result.stderr) == (0, True)
 
@@ -142,23 +143,19 @@ def test_hooks_that_are_off_or_in_the_way(tmp_path):
     assert doctor(GPUSHIM_RETRY="soon")[1]["hooks"]["codes"] == ["bad-option"]
     source = "int cuInit(void) { return 999; } void* dlsym(void) { return cuInit; }"
     hijacker = library(tmp_path / "libhijack.so", source)
-    code = """
-        import os, sys
-        from gpushim._doctor.process import hooks
-        os.environ["LD_PRELOAD"] = sys.argv[1]
-        print([finding.code for finding in hooks(30).findings])
-    """
-    assert python(code, hijacker).stdout == "['unwatched']\n"
+    answer = run(EXECUTABLE, "doctor", "--json", PATH="/absent", LD_PRELOAD=hijacker).json()
+    assert answer["checks"][-1]["codes"] == ["unwatched"]
 
 
-def test_a_check_that_breaks_says_so_and_the_rest_go_on():
-    code = """
-        import gpushim._cli, gpushim._doctor.libraries as libraries
-        libraries.conflicts = lambda torch: 1 / 0
-        gpushim._cli.main(["doctor"])
-    """
-    lines = python(code).stdout.splitlines()
-    assert "[skip] libraries      could not run: ZeroDivisionError: division by zero" in lines
+def test_a_check_that_breaks_says_so_and_the_rest_go_on(tmp_path):
+    shutil.copytree(SELFTEST, tmp_path / "selftest")
+    shutil.copy(CORE, tmp_path)
+    (tmp_path / "gpushim-python").write_text("#!/bin/sh\necho broken >&2; exit 3")
+    (tmp_path / "gpushim-python").chmod(0o755)
+    lines = run(shutil.copy(EXECUTABLE, tmp_path), "doctor").stdout.splitlines()
+    assert any(
+        re.fullmatch(r"\[skip\] toolchain +could not run: the Python package .* 3: broken", line) for line in lines
+    )
     assert any(line.startswith("[ok]   hooks") for line in lines)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.allocators import allocator
-from support.process import CORE, PACKAGE, ROOT, SELFTEST, cli, python, run
+from support.process import CORE, EXECUTABLE, PACKAGE, ROOT, SELFTEST, cli, python, run
 from support.stand_in import with_driver
 from support.tools import FIXTURES, build, program, system_library
 
@@ -25,14 +25,16 @@ def test_the_core_exports_only_its_api_the_hook_and_asans_options():
     assert exports(CORE) == declared | {"__gmon_start__", "__asan_default_options"}
 
 
-@pytest.mark.parametrize("path", [CORE, *PACKAGE.glob("*.so")], ids=lambda path: path.name.partition(".")[0])
+@pytest.mark.parametrize(
+    "path", [CORE, EXECUTABLE, *PACKAGE.glob("*.so")], ids=lambda path: path.name.partition(".")[0]
+)
 def test_native_parts_need_only_glibc_and_no_static_tls(path):
     dynamic = run(program("readelf"), "-d", path).stdout
     needed = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
     assert needed
     assert [name for name in needed if not GLIBC.fullmatch(name)] == []
     assert "STATIC_TLS" not in dynamic
-    assert path == CORE or [name[:7] for name in exports(path)] == ["PyInit_"]
+    assert path in {CORE, EXECUTABLE} or [name[:7] for name in exports(path)] == ["PyInit_"]
 
 
 def test_importing_brings_no_library_thread_or_descriptor():

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from support.languages import HEALTHY, examples, julia
-from support.process import CORE, ROOT
+from support.process import CORE, PACKAGE, ROOT, run
 from support.tools import program
 
 pytestmark = pytest.mark.full
@@ -27,6 +27,15 @@ def test_pkg_installs_it_without_a_registry_and_its_own_tests_pass(tmp_path, dep
     assert (result.status, "GPUShim tests passed" in result.stderr) == (0, True), result
 
 
+def test_pkg_installs_it_from_a_url(tmp_path, depot):
+    shutil.copytree(ROOT / "julia", tmp_path / "repository/julia")
+    git = [program("git"), "-C", tmp_path / "repository", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in [["init"], ["add", "."], ["commit", "-m", "Snapshot"]]:
+        assert run(*git, *command).status == 0
+    code = f'using Pkg; Pkg.add(url="file://{tmp_path}/repository", subdir="julia"); {WHICH_CORE}'
+    assert julia(code, **depot, LD_LIBRARY_PATH=None, GPUSHIM_ROOT=PACKAGE).stdout == str(CORE)
+
+
 def test_the_core_is_found_at_load_time_and_not_when_precompiling(tmp_path):
     (tmp_path / "Client" / "src").mkdir(parents=True)
     (tmp_path / "Client" / "src" / "Client.jl").write_text("module Client\nusing GPUShim\nend")
@@ -35,6 +44,9 @@ def test_the_core_is_found_at_load_time_and_not_when_precompiling(tmp_path):
 
     missing = julia(WHICH_CORE, **nowhere)
     assert (missing.status, "libgpushim.so was not found: preload it" in missing.stderr) == (1, True)
+    assert "cmake --install" in missing.stderr
+    assert 'GPUSHIM_ROOT is "/absent"' in julia(WHICH_CORE, **nowhere, GPUSHIM_ROOT="/absent").stderr
+    assert julia(WHICH_CORE, **nowhere, GPUSHIM_ROOT=f"{PACKAGE}/").stdout == str(CORE)
 
     copy = shutil.copy(CORE, tmp_path)
     assert julia(WHICH_CORE, **{**nowhere, "LD_LIBRARY_PATH": tmp_path}).stdout == str(copy)

@@ -181,8 +181,8 @@ def test_static_tls_names_the_other_holders_and_a_reserve_that_is_enough(tmp_pat
 def test_the_loaders_words_inside_a_frameworks(message, expected):
     code = """
         import sys
-        from gpushim._load_errors import explain_load_error
-        for each in explain_load_error(sys.argv[1], None):
+        from gpushim._notes import _about_load
+        for each in _about_load(sys.argv[1], None):
             print(each.details.get("file") or each.details["needs"].partition(".")[0])
     """
     result = python(code, message)

@@ -1,14 +1,17 @@
 """A prefix and a rock, used after their sources and build directory are gone and they have been moved."""
 
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from support import languages
-from support.installing import check_modulefile, copy_sources, succeed
+from support.device_code import image
+from support.installing import check_commands, check_modulefile, copy_sources, succeed
 from support.languages import HEALTHY, LUAS, examples, trainer
-from support.process import run
+from support.process import PACKAGE, run
 from support.tools import program
 
 pytestmark = pytest.mark.full
@@ -57,6 +60,39 @@ def test_lua(prefix, interpreter):
     command = f'{examples("lua.md", "sh")[1]} {program(interpreter)} -e "$0"'
     result = run("sh", "-c", command, LUA, cwd=trainer().parent, TRAINER=trainer(), PREFIX=prefix)
     assert served_by(result, prefix / "lib" / "libgpushim.so")
+
+
+def test_the_command_needs_no_python(prefix, tmp_path):
+    with zipfile.ZipFile(tmp_path / "k.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.write(image("sm_80.cubin"), "k.cubin")
+    for arguments, status, words in [
+        (["run", "--", "/bin/cat", "/proc/self/maps"], 0, f"{prefix}/lib/libgpushim.so"),
+        (["path"], 0, f"{prefix}/lib/libgpushim.so"),
+        (["explain", "no-kernel-image"], 0, "no-kernel-image"),
+        (["selftest"], 0, "3 of 3"),
+        (["scan", tmp_path / "k.whl", "--gpu=90"], 1, "k.cubin has no code for sm_90"),
+        (["load", trainer()], 0, "libtrainer.so"),
+        (["doctor"], 0, "[ok]   hooks"),
+        (["report", tmp_path], 2, "-DGPUSHIM_PYTHON=ON"),
+        (["toolchain"], 2, "pip install"),
+        (["scan", "--gpu=90"], 2, "no python3 on PATH"),
+    ]:
+        result = run(prefix / "bin/gpushim", *arguments, PATH="/absent", PYTHONPATH=None)
+        assert (result.status, words in result.stdout + result.stderr) == (status, True), result
+
+
+def test_the_command_tests_pass_against_a_prefix_with_python(tmp_path):
+    succeed("cmake", "--install", PACKAGE.parents[1], "--prefix", tmp_path / "first")
+    moved = Path(shutil.move(tmp_path / "first", tmp_path / "prefix"))
+    assert "no logs" in run(moved / "bin/gpushim", "report", moved / "include", PYTHONPATH=None).stderr
+    check_commands(moved / "bin/gpushim", sys.executable, moved / "lib/gpushim/python")
+
+
+def test_the_rocks_command(place):
+    rocks = place[1] / "rocks"
+    assert "3 of 3" in succeed(rocks / "bin/gpushim", "selftest").stdout
+    paths = {"LUA_PATH": f"{rocks}/share/lua/5.1/?.lua", "LUA_CPATH": f"{rocks}/lib/lua/5.1/?.so"}
+    assert languages.lua('print(#require("gpushim").load("libm.so.6"))', **paths).stdout == "0\n"
 
 
 def test_the_rock(place):

@@ -10,7 +10,7 @@ import pytest
 
 from support.device_code import cuda_library, cuda_object, fatbin, image, library_holding, place, toolkit_libraries
 from support.libraries import library, record
-from support.process import PACKAGE, SELFTEST, cli, environment, python, run
+from support.process import EXECUTABLE, PACKAGE, SELFTEST, cli, environment, python, run
 from support.scanning import Scanned
 
 
@@ -215,17 +215,19 @@ def test_the_function_takes_python_values(site):
     ]
 
 
-@pytest.mark.parametrize(("seconds_a_file", "shown"), [(1, True), (0, False)])
-def test_progress_is_shown_on_a_terminal_when_a_scan_is_long(site, seconds_a_file, shown):
-    code = f"""if True:
-        import itertools, sys, time
-        from gpushim._cli import main
-        time.monotonic = itertools.count(0, {seconds_a_file}).__next__
-        main(["scan", sys.argv[1], "--gpu=80"])
-    """
-    assert python(code, site).stderr == ""
+@pytest.mark.parametrize(("seconds_a_look", "shown"), [(1, True), (0, False)])
+def test_progress_is_shown_on_a_terminal_when_a_scan_is_long(site, seconds_a_look, shown, tmp_path):
+    source = f"""#include <time.h>
+        int clock_gettime(clockid_t clock, struct timespec* time) {{
+          static long now;
+          *time = (struct timespec){{__atomic_add_fetch(&now, {seconds_a_look}, __ATOMIC_RELAXED), 0}};
+          return 0;
+        }}"""
+    variables = {"LD_PRELOAD": library(tmp_path / "libclock.so", source), "TERM": "xterm"}
+    command = [EXECUTABLE, "scan", site, "--gpu=80"]
+    assert run(*command, **variables).stderr == ""
     reader, writer = pty.openpty()
-    subprocess.run([sys.executable, "-c", code, site], stderr=writer, env=environment(TERM="xterm"), check=True)
+    subprocess.run(command, stderr=writer, env=environment(**variables), check=True)
     os.write(writer, b"end")
     text = b""
     while not text.endswith(b"end"):

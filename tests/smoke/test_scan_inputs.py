@@ -2,15 +2,17 @@
 
 import os
 import random
+import re
+import signal
 import struct
 import subprocess
-import sys
 import zipfile
 
 import pytest
 
 from support.device_code import COMPRESSED, cuda_library, cuda_object, fatbin, image, library_holding, place
-from support.process import cli, python, run
+from support.libraries import library
+from support.process import COMMAND, cli, run
 from support.scanning import Scanned
 
 
@@ -113,7 +115,7 @@ def test_a_file_or_directory_without_permission_is_named(tmp_path, good):
     place(good, tmp_path / "secret.so").chmod(0)
     (tmp_path / "closed").mkdir(0)
     as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    result = run(*as_a_user, sys.executable, "-m", "gpushim", "scan", tmp_path, "--gpu=90", "--json").json()
+    result = run(*as_a_user, *COMMAND, "scan", tmp_path, "--gpu=90", "--json").json()
     assert len(result["files"]) == 1
     summaries = [finding["summary"] for finding in result["findings"]]
     assert summaries == [f"{name} cannot be read: Permission denied" for name in ("closed", "secret.so")]
@@ -202,10 +204,81 @@ def test_any_truncation_is_named_and_no_corruption_stops_the_scan(tmp_path, seed
     assert len(scanned.files) > 200
 
 
+@pytest.mark.full
 def test_too_many_files_are_refused_by_name(tmp_path):
-    code = "import sys; from gpushim import _cli, _scanner; _scanner.MAX_FILES = 2; sys.exit(_cli.main(sys.argv[1:]))"
-    for count, status in enumerate([0, 0, 2]):
-        (tmp_path / f"{count}.ptx").write_text(".version 8.0\n.target sm_80\n.entry k() {}")
-        result = python(code, "scan", tmp_path, "--gpu=90")
-        assert result.status == status
-    assert "more than 2 files" in result.stderr
+    kernel = ".version 8.0\n.target sm_80\n.entry k() {}"
+    file = wheel(tmp_path / "many.whl", {f"{index}.ptx": kernel for index in range(50_000)})
+    assert cli("scan", file, "--gpu=90").status == 0
+    (tmp_path / "one-more.ptx").write_text(kernel)
+    result = cli("scan", tmp_path, "--gpu=90")
+    assert (result.status, "more than 50,000 files" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["k2.conda", "k2_1.0.deb", "k2.tar", "k2.tar.gz", "k2.tar.bz2", "K2.TAR.ZST", "k2.tgz"]
+)
+def test_an_archive_that_is_not_opened_is_named_and_fails_a_gate(name, tmp_path, good):
+    place(good, tmp_path / "libgood.so")
+    assert Scanned(tmp_path, "--gpu=90", "--require=native").said == []
+    (tmp_path / name).write_bytes(b"packed")
+    listed, gated = Scanned(tmp_path, "--gpu=90"), Scanned(tmp_path, "--gpu=90", "--require=native")
+    assert (listed.status, listed.said) == (0, [("warning", "invalid-image", name)])
+    assert (gated.status, gated.said) == (1, [("error", "invalid-image", name)])
+    assert "unpack it" in gated.findings[0]["help"]
+
+
+def test_a_file_that_there_is_no_memory_for_is_named_and_fails_a_gate(tmp_path, good):
+    place(good, tmp_path / "libgood.so")
+    os.truncate(place(good, tmp_path / "libhuge.so"), 2 << 30)
+    for limit, status, named in [
+        ("unlimited", 0, []),
+        (1 << 30, 1, ["libhuge.so cannot be read: Cannot allocate memory"]),
+    ]:
+        result = run("prlimit", f"--as={limit}", *COMMAND, "scan", tmp_path, "--gpu=90", "--require=native", "--json")
+        assert (result.status, [each["summary"] for each in result.json()["findings"]]) == (status, named)
+
+
+def test_no_temporary_file_outlives_sigterm(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    file = wheel(tmp_path / "k.whl", {"k.so": b"\x7fELF" + bytes(4096)})
+    # The signal comes just as the member is being written out.
+    source = """#include <signal.h>
+        long write(int file, const char* data, long size) { return data[0] == 0x7f ? kill(0, SIGTERM) : -1; }"""
+    variables = {"LD_PRELOAD": library(tmp_path / "libterminate.so", source), "TMPDIR": scratch}
+    result = run("setsid", *COMMAND, "scan", file, "--gpu=90", **variables)
+    assert (result.status, list(scratch.iterdir())) == (-signal.SIGTERM, [])
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_any_wheel_that_zipfile_writes_is_read_as_its_files_are(tmp_path, seed):
+    chance = random.Random(seed)
+    samples = [image(name).read_bytes() for name in ["sm_80.cubin", "sm_90a.fatbin", "sm_80+compute_80.fatbin"]]
+    for number in range(20):
+        with zipfile.ZipFile(tmp_path / f"{number}.whl", "w", compresslevel=chance.randint(0, 9)) as archive:
+            archive.comment = chance.randbytes(chance.choice([0, 1, 65535]))
+            for index in range(chance.randint(1, 6)):
+                member = zipfile.ZipInfo(f"{number}-{index}" + chance.choice(["", " \u00e9", ".bin"]))
+                member.compress_type = chance.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+                data = chance.choice([*samples, b"", chance.randbytes(300_000)])
+                with archive.open(member, "w", force_zip64=chance.random() < 0.5) as file:
+                    file.write(data)
+            archive.extractall(tmp_path / "plain")
+    packed, plain = Scanned(*tmp_path.glob("*.whl"), "--gpu=90"), Scanned(tmp_path / "plain", "--gpu=90")
+    assert len(plain.files) > 20
+    assert (packed.verdicts("sm_90"), sorted(packed.said)) == (plain.verdicts("sm_90"), sorted(plain.said))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_changed_byte_in_a_wheel_changes_no_verdict_in_silence(tmp_path, seed):
+    chance = random.Random(seed)
+    original = wheel(tmp_path / "original", {"k.fatbin": image("sm_80.fatbin").read_bytes()}).read_bytes()
+    (tmp_path / "mutants").mkdir()
+    for number in range(500):
+        data = bytearray(original)
+        # Half of them go to the index, which is at the end.
+        data[chance.randrange(-200 if number % 2 else -len(data), 0)] ^= chance.randint(1, 255)
+        (tmp_path / f"mutants/{number}.whl").write_bytes(data)
+    findings = Scanned(tmp_path / "mutants", "--gpu=90").findings
+    named = {re.search(r"mutants/(\d+)", each["details"]["file"])[1] for each in findings if each["severity"] != "note"}
+    assert len(named) == 500

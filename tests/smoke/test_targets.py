@@ -7,11 +7,16 @@ def evaluate(function, *texts):
     """In a child, since importing the package attaches the core."""
     code = """
         import json, sys
-        from gpushim import _targets
+        from gpushim import _tools, scan
+
+        def parse_driver(text):
+            return scan("/dev/null", gpu=90, driver=text).driver
+
+        parse_gpus = _tools.parse_gpus
 
         def attempt(text):
             try:
-                return getattr(_targets, sys.argv[1])(text)
+                return globals()[sys.argv[1]](text)
             except ValueError as error:
                 return {"error": str(error)}
 
@@ -76,7 +81,7 @@ def test_drivers_as_people_type_them():
 
 def test_runs_on():
     code = """
-        from gpushim._targets import runs_on
+        from gpushim._tools import runs_on
         for image in ["sm_80", "sm_86", "sm_90a", "compute_89", "compute_90a", "compute_100f", "lto_80"]:
             print(image, *[gpu for gpu in [80, 86, 89, 90, 100, 103, 120] if runs_on(image, gpu)])
     """

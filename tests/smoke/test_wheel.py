@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from support.installing import ELSEWHERE, check_installation, copy_sources, install_with_pip, succeed
+from support.installing import ELSEWHERE, check_commands, check_installation, copy_sources, install_with_pip, succeed
 from support.languages import python, trainer
 from support.process import CORE, run
 
@@ -31,10 +31,17 @@ def test_it_works_in_a_path_with_a_space(programs, tmp_path):
     check_installation(programs, tmp_path)
 
 
+def test_the_command_tests_pass_against_its_executable(wheel, tmp_path):
+    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    succeed(sys.executable, "-m", "pip", "--python", tmp_path / "bin/python", "install", "--no-index", wheel)
+    assert (tmp_path / "bin/gpushim").read_bytes()[:4] == b"\x7fELF"
+    check_commands(tmp_path / "bin/gpushim", tmp_path / "bin/python")
+
+
 def test_it_holds_the_typed_package_and_the_plugin_alone(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     tops = {name.split("/")[0] for name in names if ".dist-info/" not in name}
-    assert tops == {"gpushim", "pytest_gpushim.py"}
+    assert tops == {"gpushim", "pytest_gpushim.py", wheel.name.partition("-cp")[0] + ".data"}
     assert {"gpushim/py.typed", "gpushim/_core.pyi"} <= set(names)
 
 

@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from .languages import python, trainer
 from .process import ROOT, run
-from .tools import program
+from .tools import TOOLS, program
 
 # No checkout to import from, and no CUDA toolkit to build with.
 ELSEWHERE = {
@@ -57,6 +58,31 @@ def check_installation(programs, cache):
         assert (result.status, result.codes) == (0, ["no-kernel-image"]), result
 
 
+def check_commands(command, interpreter, *python_path):
+    """Runs the tests of each command against an installed executable."""
+    names = [
+        "commands",
+        "allocator_choice",
+        "doctor",
+        "load",
+        "load_errors",
+        "selftest",
+        "report",
+        "toolchain",
+        "scan_*",
+    ]
+    files = [file for name in names for file in ROOT.glob(f"tests/smoke/test_{name}.py")]
+    variables = {
+        "GPUSHIM_TEST_COMMAND": command,
+        "GPUSHIM_TEST_TOOLS": TOOLS,
+        "PYTHONPATH": os.pathsep.join(map(str, [*python_path, sysconfig.get_path("purelib")])),
+        "PATH": f"{Path(interpreter).parent}:{os.environ['PATH']}",
+    }
+    options = ["-q", "-m", "not full", "-p", "no:cacheprovider", "--tb=short"]
+    result = run(interpreter, "-m", "pytest", *options, *files, cwd=ROOT, timeout=1800, **variables)
+    assert result.status == 0, result.stdout[-20000:] + result.stderr
+
+
 def check_modulefile(start, prefix, folder):
     """`start` is the file that gives bash its `module` command."""
     script = f"""
@@ -78,7 +104,31 @@ def check_modulefile(start, prefix, folder):
         assert result.stdout == f"libm.so.6:{prefix}/lib/libgpushim.so\nlibm.so.6\n", result
         assert result.codes == ["no-kernel-image"]
 
+    check_modules_languages(start, prefix, options)
+
     linked.unlink()
     linked.symlink_to(*shutil.copytree(prefix, folder / "a b").glob("share/modulefiles/gpushim/*"))
     refused = run("bash", "-c", script, folder / "site", **options)
     assert (refused.status, "LD_PRELOAD cannot hold" in " ".join(refused.stderr.split())) == (1, True), refused
+
+
+def check_modules_languages(start, prefix, options):
+    """Each language finds gpushim and its own default path, and the user's settings come back."""
+    script = f"""
+        source {start}
+        module use {prefix}/share/modulefiles
+        settings() {{ env | grep -E '^(LUA|JULIA)_' | sort; }}
+        before=$(settings)
+        module help gpushim 2>&1 | grep -c 'gpushim doctor'
+        module load gpushim
+        gpushim path
+        for lua in {program("luajit")} {program("lua5.4")}; do
+            $lua -e 'require "trainer"; print(#require("gpushim").load("libm.so.6"))'
+        done
+        {program("julia")} -e 'using Dates, GPUShim; println(length(findings()))'
+        module unload gpushim
+        [ "$(settings)" = "$before" ] && echo restored
+    """
+    for own in [{}, {"LUA_PATH": "./?.lua", "LUA_CPATH_5_4": ";;", "JULIA_LOAD_PATH": "@stdlib"}]:
+        result = run("bash", "-c", script, **options, **own)
+        assert result.stdout.split() == ["1", f"{prefix}/lib/libgpushim.so", "0", "0", "0", "restored"], result

@@ -13,8 +13,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(find_spec("gpushim").origin).parent  # found, not imported
-CORE = PACKAGE / "lib" / "libgpushim.so"
-SELFTEST = PACKAGE / "lib" / "selftest"
+CORE = (PACKAGE / "lib" / "libgpushim.so").resolve()  # in a prefix it is a link
+SELFTEST = next(CORE.parent.glob("**/selftest"))
+EXECUTABLE = PACKAGE / "bin" / "gpushim"
+# The tests of each install set this, to run the command tests against its executable.
+COMMAND = (
+    [os.environ["GPUSHIM_TEST_COMMAND"]] if "GPUSHIM_TEST_COMMAND" in os.environ else [sys.executable, "-m", "gpushim"]
+)
 STAND_IN = SELFTEST / "libcuda.so.1"
 
 INHERITED_NOISE = ("GPUSHIM", "STAND_IN", "LD_PRELOAD", "RANK", "SLURM_", "OMPI_COMM", "PMI")
@@ -84,4 +89,4 @@ def python(code, *arguments, **options):
 
 
 def cli(*arguments, **options):
-    return run(sys.executable, "-m", "gpushim", *arguments, **options)
+    return run(*COMMAND, *arguments, **options)

@@ -1,10 +1,10 @@
 // Each guard's policy, fed with made-up events.
 
-#include "driver/errors.h"
 #include "driver/listeners.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "isolated.h"
+#include "rules/driver_errors.h"
 #include "system/gpus.h"
 
 namespace gpushim::guards {

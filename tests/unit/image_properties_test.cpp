@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "image/fatbin.h"
-#include "image/judgement.h"
+#include "rules/library_verdict.h"
 
 namespace gpushim::image {
 namespace {
@@ -74,7 +74,7 @@ class ImageProperty : public testing::TestWithParam<int> {
 Verdict verdict_on(const std::string& section, const Target& target) {
   Library library;
   library.read_fatbins(section);
-  return judge(library, target).value().verdict;
+  return rules::judge(library, target).value().overall;
 }
 
 TEST_P(ImageProperty, AFatbinReadsBackAsWritten) {

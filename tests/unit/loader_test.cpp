@@ -56,7 +56,7 @@ ISOLATED_TEST(Inventory, KeepsStepWithRandomLoadsAndUnloads) {
       dlclose(std::exchange(open[index], nullptr));
       continue;
     }
-    if (random() % 100 == 0) dlmopen(LM_ID_NEWLM, copies.path(99).c_str(), RTLD_NOW);
+    if (random() % 100 == 0) dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW);
     open[index] = dlopen(copies.path(index).c_str(), RTLD_NOW);
     if (random() % 4 == 0) continue;  // a load that does not call the hook
     update(random() % 2 == 0 ? inside(open[index]) : 0);

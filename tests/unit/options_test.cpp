@@ -13,8 +13,8 @@ std::string understood(std::string_view flag, std::string_view typed) {
 }
 
 TEST(Options, TimesAsPeopleTypeThem) {
-  for (const char* typed :
-       {"90", "90s", " 90 S ", "1.5m", "1.5 min", "90000ms", "'90s'", "\"90 seconds\"\r", "090.0"}) {
+  for (const char* typed : {"90", "90s", " 90 S ", "1.5m", "1.5 min", "90000ms", "'90s'", "\"90 seconds\"\r", "090.0",
+                            "1m30s", "1 minute, 30 seconds"}) {
     EXPECT_EQ(understood("retry", typed), "90000ms") << typed;
   }
   EXPECT_EQ(understood("retry", "1"), "1000ms");
@@ -25,7 +25,7 @@ TEST(Options, TimesAsPeopleTypeThem) {
 }
 
 TEST(Options, BadTimesAreRefused) {
-  for (const char* typed : {"-1", "s", ".", "1.2.3", "5 parsecs", "25h", "1e3", "nan"}) {
+  for (const char* typed : {"-1", "s", ".", "1.2.3", "5 parsecs", "25h", "1e3", "nan", "1m30", "1,5m", "1 30s"}) {
     EXPECT_EQ(understood("retry", typed), "error") << typed;
   }
   EXPECT_EQ(understood("retry", std::string(400, '9')), "error");

@@ -1,9 +1,9 @@
 // Time here is made up, so these wait for nothing.
 
-#include "driver/errors.h"
 #include "guards/guard.h"
 #include "guards/retry/episodes.h"
 #include "isolated.h"
+#include "rules/driver_errors.h"
 
 namespace gpushim::guards {
 namespace {

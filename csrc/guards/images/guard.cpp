@@ -9,11 +9,11 @@
 
 #include "base/shared.h"
 #include "base/text.h"
-#include "driver/errors.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "guards/images/refusal.h"
 #include "journal/journal.h"
+#include "rules/driver_errors.h"
 
 namespace gpushim::guards {
 namespace {

@@ -8,16 +8,16 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/environment.h"
 #include "base/shared.h"
 #include "base/text.h"
-#include "driver/errors.h"
 #include "driver/queries.h"
 #include "driver/state.h"
 #include "guards/guard.h"
 #include "guards/retry/episodes.h"
 #include "journal/journal.h"
 #include "options/current.h"
+#include "rules/driver_errors.h"
+#include "rules/start_up.h"
 #include "system/gpus.h"
 
 namespace gpushim::guards {
@@ -40,19 +40,12 @@ Step step_of(const Call& call) {
   return {call.stage, call.stage == Stage::stream ? driver::current_device() : call.device};
 }
 
-bool code_may_pass(const Call& call, Result result) {
-  if (result == driver::out_of_memory) return call.stage == Stage::context || call.stage == Stage::stream;
-  // cuInit gives 3 for some failed system calls, and for good in a process that inherited the driver.
-  if (result == driver::not_initialised) return call.stage == Stage::init && driver::status().loaded_in == getpid();
-  return result == driver::no_device || driver::class_of(result) == driver::ErrorClass::may_pass;
-}
-
-bool may_pass(const Call& call, Result result) {
-  if (!code_may_pass(call, result)) return false;
+bool worth_retrying(const Call& call, Result result) {
+  const driver::Status status = driver::status();
+  if (!driver::may_pass(result, call.stage, status.loaded_in != getpid())) return false;
   // A later step shows that a GPU is visible.
   if (call.stage != Stage::init && result != driver::no_device) return true;
-  const bool needs_nodes = result == driver::no_device || driver::status().needs_nodes;
-  return !sys::no_gpu_can_be_visible(variable("CUDA_VISIBLE_DEVICES"), sys::read_machine(), needs_nodes);
+  return !rules::no_visible_device(result, sys::read_machine(), status.needs_nodes);
 }
 
 // Between half and all of `pause`, so that a node's ranks do not return in step. It leaves the host's rand() alone.
@@ -67,44 +60,6 @@ std::string seconds(Clock::duration time) {
                       : cat(tenths / 10, tenths % 10 != 0 ? cat('.', tenths % 10) : "", " s");
 }
 
-struct Cause {
-  std::string why;
-  std::string help;
-};
-
-Cause likely_cause(Result result, Stage stage) {
-  if (result == driver::out_of_memory) {
-    return {"other processes likely hold the GPU's memory", "stop the holders, or choose another GPU"};
-  }
-  if (result == driver::device_unavailable) {
-    return {"the GPU is likely in exclusive mode, and in use",
-            "choose another GPU, or have an administrator run `nvidia-smi -c DEFAULT`"};
-  }
-  if (result == 802) {
-    return {"the fabric manager is likely not running",
-            "have an administrator run `systemctl start nvidia-fabricmanager`"};
-  }
-  if (result == 919) {
-    return {"the GPU fabric is not ready yet",
-            "raise GPUSHIM_RETRY, or have an administrator check the Fabric section of `nvidia-smi -q`"};
-  }
-  if (result >= 805 && result <= 809) {
-    return {"the MPS server is likely down or full", "check nvidia-cuda-mps-control, and CUDA_MPS_PIPE_DIRECTORY"};
-  }
-  const sys::Machine machine = sys::read_machine();
-  if (stage == Stage::init && machine.gpu_nodes > 0 && !machine.has_uvm_node) {
-    return {"/dev/nvidia-uvm is missing",
-            "have an administrator run `nvidia-modprobe -u -c 0`, and pass that device to the container if in one"};
-  }
-  if (stage == Stage::init && result != driver::no_device) {
-    return {"the nvidia_uvm kernel module is likely in a bad state, as after a suspend",
-            "have an administrator run `rmmod nvidia_uvm && modprobe nvidia_uvm`"};
-  }
-  return {
-      "the driver likely cannot reach the GPU",
-      "start the job again; if that fails too, have an administrator check `nvidia-smi`, and `dmesg` for Xid messages"};
-}
-
 // The findings about one call's tries.
 class Messages {
  public:
@@ -115,7 +70,7 @@ class Messages {
     if (tries_.count == 2 || !journal::has("retry-waiting", cause())) {
       Finding waiting = finding("retry-waiting", Severity::warning, cat("; trying again for up to ", seconds(left)),
                                 "GPUSHIM_RETRY sets the limit");
-      waiting.details.push_back({"why", likely_cause(failure_, step_.stage).why});
+      waiting.details.push_back({"why", likely_cause().why});
       journal::record_unprinted(std::move(waiting));
     }
     if (waited() >= wait_worth_telling) journal::print_stored("retry-waiting", cause());
@@ -135,13 +90,16 @@ class Messages {
     const std::string outcome = tries_.count > 1 ? cat(ending, " (", tries_.count, " tries in ", seconds(waited()), ')')
                                 : allowed        ? "; the time for retries is already spent"
                                                  : "; retries are off";
-    const Cause likely = likely_cause(failure_, step_.stage);
+    const rules::Cause likely = likely_cause();
     Finding exhausted = finding("retry-exhausted", severity, outcome, likely.help);
     exhausted.details.push_back({"why", likely.why});
     journal::record(std::move(exhausted));
   }
 
  private:
+  [[nodiscard]] rules::Cause likely_cause() const {
+    return rules::likely_cause(failure_, step_.stage, sys::read_machine());
+  }
   [[nodiscard]] Clock::duration waited() const { return tries_.now - tries_.first_failed; }
   [[nodiscard]] std::string cause() const { return cat(call_.name, ' ', step_.device.value_or(-1), ' ', failure_); }
 
@@ -169,16 +127,15 @@ class Messages {
 
 Episode join_episode(const Step& step, const Tries& tries) {
   ever_failed = true;
-  const bool busy = tries.latest == driver::device_unavailable || tries.latest == driver::out_of_memory;
   const bool several_gpus = step.device && driver::ask_device_count() > 1;
-  return episodes.lock()->join({step, busy, tries.now}, options().retry, several_gpus);
+  return episodes.lock()->join({step, driver::means_busy(tries.latest), tries.now}, options().retry, several_gpus);
 }
 
 class Retry final : public Guard {
   void tried(const Call& call, const Tries& tries, std::optional<Clock::duration>& pause) const override {
     if (driver::initialised_before_fork()) return;
     if (tries.latest == driver::success) return Messages(call, step_of(call), tries, tries.previous).recovered();
-    if (!may_pass(call, tries.latest)) {
+    if (!worth_retrying(call, tries.latest)) {
       if (tries.count == 1) return;
       return Messages(call, step_of(call), tries, tries.previous)
           .exhausted(cat(", and then with ", driver::describe(tries.latest), ", which waiting cannot cure"));

@@ -49,12 +49,14 @@ class _Population:
     def __init__(self, visits: list[Visit]) -> None:
         sizes = Counter(visit.job for visit in visits)
         self.jobs = len(sizes)
-        self.spoilt = sizes.keys() - {visit.job for visit in visits if not visit.faulty}  # no place of it was clean
+        self.all_faulty_jobs = sizes.keys() - {
+            visit.job for visit in visits if not visit.faulty
+        }  # no place of it was clean
         self.jobs_at: defaultdict[Hashable, list[str]] = defaultdict(list)
         self.counted: defaultdict[Hashable, list[Visit]] = defaultdict(list)
         for visit in visits:
             self.jobs_at[visit.place].append(visit.job)
-            if visit.job not in self.spoilt or sizes[visit.job] < JOB_WIDE:
+            if visit.job not in self.all_faulty_jobs or sizes[visit.job] < JOB_WIDE:
                 self.counted[visit.place].append(visit)
         counted = [visit for each in self.counted.values() for visit in each]
         self.visits = len(counted)
@@ -81,11 +83,11 @@ class _Population:
 
     def _among_jobs(self, place: Hashable, visits: list[Visit], faults: int) -> float:
         """Where most faults had no clean place beside them, the jobs may be to blame: compare with other jobs."""
-        if 2 * sum(visit.job in self.spoilt for visit in visits) <= faults:
+        if 2 * sum(visit.job in self.all_faulty_jobs for visit in visits) <= faults:
             return 0
         own = self.jobs_at[place]
         left_out = len(own) - len(visits)
-        elsewhere = len(self.spoilt) - sum(job in self.spoilt for job in own)
+        elsewhere = len(self.all_faulty_jobs) - sum(job in self.all_faulty_jobs for job in own)
         return at_least(faults + left_out, len(own), faults + left_out + elsewhere, self.jobs)
 
 

@@ -56,7 +56,7 @@ def check(
     `local_gpus` are what `native` means, if not the same. Only a bad `archs` or `std` raises UsageError.
     """
     torch = pytorch.find()
-    wishes = _Wishes(
+    required = _Requirements(
         torch,
         arch_rules.requests(archs, torch),
         standards.chosen(std),
@@ -65,14 +65,14 @@ def check(
         driver,
     )
     review = Review(standard=torch.standard if torch else None)
-    if request := wishes.request:
+    if request := required.request:
         review.listed = f"{request.text} (from {request.origin})"
         # What `all` and `native` stand for is added once nvcc has answered.
         review.images = ordered(request.parsed.images) if isinstance(request.parsed, ArchList) else []
     build = builds.stated(has_pytorch=torch is not None)
     try:
         if build:
-            _review_builds(review, build, wishes)
+            _review_builds(review, build, required)
         else:
             review.nvcc_problem = "no nvcc is on PATH, under CUDA_HOME or in CUDACXX"
     except Unusable as error:
@@ -80,7 +80,7 @@ def check(
         review.nvcc_problem = f"{build and build.compiler} {error}" + (f"; {other.path} works" if other else "")
     if review.nvcc_problem:
         review.skipped.append(f"all that depends on nvcc: {review.nvcc_problem}")
-        review.findings = list(standards.judge(wishes.standard, None, torch))
+        review.findings = list(standards.judge(required.standard, None, torch))
     if torch:
         cuda = f"CUDA {dotted(torch.cuda)}" if torch.cuda else "no CUDA"
         review.tools.append(Tool("PyTorch", f"PyTorch {torch.version} ({cuda})", torch.path))
@@ -92,7 +92,7 @@ def check(
 
 
 @dataclass(frozen=True)
-class _Wishes:
+class _Requirements:
     """What is asked of a build, whichever programs it takes."""
 
     torch: pytorch.PyTorch | None
@@ -129,35 +129,35 @@ class _Wishes:
             yield from self.arch_rules(build).judge(request)
 
 
-def _review_builds(review: Review, build: Build, wishes: _Wishes) -> None:
-    review.findings = list(wishes.judge(build))
-    review.images = ordered(wishes.arch_rules(build).images(wishes.request))
+def _review_builds(review: Review, build: Build, required: _Requirements) -> None:
+    review.findings = list(required.judge(build))
+    review.images = ordered(required.arch_rules(build).images(required.request))
     review.tools = _tools(build)
     if cxx := builds.cxx():
         review.tools.append(_compiler("C++ compiler", cxx))
-    review.skipped += _gaps(build.mended, review)
+    review.skipped += _gaps(build.without_launcher, review)
 
     own = _tools(build)
     others = {}
-    for system, other in builds.of_build_systems(has_pytorch=wishes.torch is not None).items():
+    for system, other in builds.of_build_systems(has_pytorch=required.torch is not None).items():
         try:
             differing = [theirs for theirs, ours in zip(_tools(other), own) if not _same(theirs, ours)]
             if differing:
-                review.findings += _of_other_build(system, other, wishes, review.findings)
+                review.findings += _of_other_build(system, other, required, review.findings)
         except Unusable as error:
             review.skipped.append(f"a {system} build: {other.compiler} {error}")
             continue
         others[system] = other
         review.tools += [replace(tool, role=f"{system}'s {tool.role}") for tool in differing]
-    review.settings = _settings(build, list(others.values()), wishes)
+    review.settings = _settings(build, list(others.values()), required)
 
 
-def _of_other_build(system: str, build: Build, wishes: _Wishes, known: list[Finding]) -> list[Finding]:
+def _of_other_build(system: str, build: Build, required: _Requirements, known: list[Finding]) -> list[Finding]:
     """Warnings only, since the user may never run that build system."""
     said = {finding.summary for finding in known}
     return [
         replace(finding, severity="warning", summary=f"in a {system} build, {finding.summary}", text="")
-        for finding in wishes.judge(build)
+        for finding in required.judge(build)
         if finding.severity == "error" and finding.summary not in said
     ]
 
@@ -190,20 +190,22 @@ def _gaps(build: Build, review: Review) -> Iterator[str]:
         yield "the newest host compiler that nvcc takes: its crt/host_config.h was not found"
 
 
-def _settings(build: Build, others: list[Build], wishes: _Wishes) -> Settings:
-    better = toolkit_rules.replacement(build, wishes.torch)
+def _settings(build: Build, others: list[Build], required: _Requirements) -> Settings:
+    better = toolkit_rules.replacement(build, required.torch)
     pin_nvcc = bool(better) or any(other.toolkit.version != build.toolkit.version for other in others)
     if better:
         build = Build(Choice(better.path, "CUDACXX"), build.ccbin)
     # With that nvcc in all of them, build systems differ only in what they give it as its host compiler.
     variants = [build, *(Build(build.compiler, other.ccbin) for other in others)]
-    mended = {each.host.origin: each.mended.host.path for each in variants if each.mended is not each}
-    variants = [each.mended for each in variants]
+    plain_compilers = {
+        each.host.origin: each.without_launcher.host.path for each in variants if each.without_launcher is not each
+    }
+    variants = [each.without_launcher for each in variants]
     build = variants[0]
-    misfit = any(finding.severity == "error" for each in variants for finding in wishes.judge_compilers(each))
-    rules = wishes.host_rules(build)
-    images = wishes.arch_rules(build).working(wishes.request)
+    misfit = any(finding.severity == "error" for each in variants for finding in required.judge_compilers(each))
+    rules = required.host_rules(build)
+    images = required.arch_rules(build).working(required.request)
     settings = spell(build, images, rules.standard, rules.better if misfit else None, pin_nvcc=pin_nvcc)
-    for name, path in mended.items():
+    for name, path in plain_compilers.items():
         settings.environment.setdefault(name, path)
     return settings

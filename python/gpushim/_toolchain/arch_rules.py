@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .._output import UsageError, new_finding
 from .._records import Finding
-from .._targets import runs_on
+from .._tools import runs_on
 from . import archs
 from .archs import ArchList, arch_of, number_of, ordered
 from .builds import Build

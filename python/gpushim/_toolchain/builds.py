@@ -38,7 +38,7 @@ class Build:
         return Choice(used or default.path, default.origin)
 
     @cached_property
-    def mended(self) -> Build:
+    def without_launcher(self) -> Build:
         """With the compiler alone, where nvcc chokes on the rest of a variable such as CC="ccache gcc"."""
         if not self.ccbin or not self.dry_run.failure:
             return self

@@ -63,9 +63,9 @@ class HostRules:
         return None
 
     def judge_host(self) -> Iterator[Finding]:
-        if self.build.mended is not self.build:
+        if self.build.without_launcher is not self.build:
             yield self._not_one_program()
-            yield from replace(self, build=self.build.mended).judge_host()
+            yield from replace(self, build=self.build.without_launcher).judge_host()
             return
         choice, failure = self.build.host, self.build.dry_run.failure
         compiler = None
@@ -96,7 +96,7 @@ class HostRules:
             "host-compiler",
             "error",
             f"nvcc takes one program as its host compiler, but {given.origin} is {os.environ[given.origin]!r}",
-            f"set {given.origin} to {self.build.mended.host.path}; a launcher such as ccache can go in CXX, "
+            f"set {given.origin} to {self.build.without_launcher.host.path}; a launcher such as ccache can go in CXX, "
             "PYTORCH_NVCC or CMAKE_CUDA_COMPILER_LAUNCHER",
             file=given.path or None,
             evidence=self.build.dry_run.failure,

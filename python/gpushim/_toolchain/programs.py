@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Container
 from dataclasses import dataclass
 
-from .._child import run_child
+from .._tools import ask_program
 
 TIMEOUT = 20
 LAUNCHERS = {"ccache", "sccache", "distcc"}
@@ -61,12 +61,12 @@ def on_path(name: str) -> Choice | None:
 def ask(program: str, *arguments: str) -> tuple[bool, str]:
     """Whether it succeeded, and all that it printed."""
     try:
-        child = run_child([program, *arguments], timeout=TIMEOUT, variables={"LC_ALL": "C"}, watched=False)
+        status, printed = ask_program([shutil.which(program) or program, *arguments], TIMEOUT)
     except OSError as error:
         raise Unusable(f"cannot be run: {error.strerror}") from None
-    if child.status is None:
+    if status is None:
         raise Unusable(f"did not answer in {TIMEOUT} s")
-    return child.status == 0, child.stdout + child.stderr
+    return status == 0, printed
 
 
 def version_of(text: str) -> Version:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
+from .._inside import find_torch
 from .programs import Version, version_of
 
 HEADERS = ["ATen/ATen.h", "c10/util/C++17.h", "torch/csrc/api/include/torch/all.h"]
@@ -24,14 +25,12 @@ class PyTorch:
 
 
 def find() -> PyTorch | None:
-    spec = find_spec("torch")
-    if not spec or not spec.origin:
+    # A prefix's command names the user's own PyTorch in this, since this Python may be the site's.
+    facts = find_torch(os.environ.get("_GPUSHIM_TORCH"))
+    if facts is None:
         return None
-    root = Path(spec.origin).parent
-    facts = dict(re.findall(r"^(\w+)\b[^=\n]*= *['\"](.+?)['\"]", _read(root / "version.py"), re.M))
-    if "__version__" not in facts:
-        return None
-    cuda = re.match(r"\d+\.\d+", facts.get("cuda", ""))
+    root = Path(facts["path"])
+    cuda = re.match(r"\d+\.\d+", facts["cuda"])
 
     headers = "\n".join(_read(root / "include" / name) for name in HEADERS).replace("\\\n", " ")
     refusals = " ".join(re.findall(r"^#\s*if(.*)\n\s*#\s*error", headers, re.M))
@@ -42,7 +41,7 @@ def find() -> PyTorch | None:
     generations = re.findall(r"\(['\"]([A-Z][\w+]+)['\"], ['\"](\d+\.\d[\d.;+PTX]*)['\"]\)", builder)
     return PyTorch(
         str(root),
-        facts["__version__"],
+        facts["version"],
         version_of(cuda[0]) if cuda else None,
         max(map(int, re.findall(r"__cplusplus < 20(\d\d)\d\d", refusals)), default=None),
         {family: int(found[1]) for family, test in floors.items() if (found := re.search(test, refusals))},

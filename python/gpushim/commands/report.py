@@ -4,12 +4,12 @@ import argparse
 import os
 from dataclasses import asdict
 
-from .._offline import normalise_option, printable
 from .._output import UsageError, finish, render, say
 from .._records import Finding
 from .._report import ranges
 from .._report.merge import Merged, merge
 from .._report.since import parse_since
+from .._tools import normalise_option, printable
 
 LONGEST_SUMMARY = 300
 

@@ -2,14 +2,15 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import sys
 from dataclasses import asdict
 
-from .._machine import probe
-from .._offline import printable
+from .._calls import this_python
+from .._inside import as_json
 from .._output import UsageError, finish, render, say
 from .._records import Finding
-from .._targets import parse_gpus
 from .._toolchain import Review, Settings, check
+from .._tools import parse_gpus, printable, probe
 
 PROBE_TIMEOUT = 10
 
@@ -34,9 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    asked = parse_gpus(" ".join(args.gpu)) if args.gpu else None
-    machine = probe(PROBE_TIMEOUT)
-    local = sorted({int(device["arch"].removeprefix("sm_")) for device in machine.devices})
+    try:
+        asked = parse_gpus(" ".join(args.gpu)) if args.gpu else None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    archs, driver, timed_out = probe(this_python(), PROBE_TIMEOUT)
+    local = sorted(set(archs))
     gpus = asked or local
     review = check(
         # An empty list is what --archs "$UNSET" gives.
@@ -44,10 +48,10 @@ def run(args: argparse.Namespace) -> int:
         gpus,
         args.std,
         local_gpus=local,
-        driver=None if asked else machine.cuda,
+        driver=None if asked else driver,
     )
     if not gpus:
-        why = "the driver did not answer" if machine.timed_out else "this machine shows none"
+        why = "the driver did not answer" if timed_out else "this machine shows none"
         review.skipped.append(f"the GPUs to cover: {why}, so name them with --gpu")
     names = [f"sm_{gpu}" for gpu in gpus]
     status = finish(
@@ -64,6 +68,15 @@ def run(args: argparse.Namespace) -> int:
     if review.nvcc_problem:
         raise UsageError(review.nvcc_problem)
     return status
+
+
+def answer_doctor(driver: str, *gpus: str) -> None:
+    """For `gpushim doctor`, which has asked the machine already."""
+    review = check(gpus=sorted(set(map(int, gpus))), driver=driver or None)
+    findings = [finding.as_dict() for finding in review.findings]
+    sys.stdout.buffer.write(
+        as_json({"summary": review.summary, "nvcc_problem": review.nvcc_problem, "findings": findings})
+    )
 
 
 def _show(review: Review, gpus: list[str], findings: list[Finding]) -> None:

@@ -1,0 +1,72 @@
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/environment.h"
+#include "base/usage_error.h"
+#include "cli/output.h"
+#include "options/options.h"
+#include "system/environment.h"
+#include "system/files.h"
+#include "system/preload.h"
+#include "tools/allocator_choice.h"
+
+namespace gpushim::cli {
+namespace {
+
+// Of any other flag that is repeated, the last counts.
+bool takes_a_list(std::string_view flag) { return flag == "heal" || flag == "strict" || flag == "ignore"; }
+
+int run_with_core(Context& context, const Arguments& arguments) {
+  const Words command = arguments.all();
+  tools::Variables variables;
+  for (const OptionSpec& spec : option_table()) {
+    Words values = spec.flag.empty() ? Words() : arguments.all(spec.flag);
+    for (std::string& value : values) value = checked_option(std::string(spec.flag), value);
+    if (!values.empty()) variables[spec.variable] = takes_a_list(spec.flag) ? join(values, ",") : values.back();
+  }
+  if (command.empty() || command[0].empty()) {
+    throw UsageError("no command was given; write it after --, as in `gpushim run -- python train.py`");
+  }
+  std::string preloads(environment("LD_PRELOAD"));
+  if (const auto allocator = arguments.last("allocator")) {
+    std::vector<Finding> problems;
+    if (!read_options(sys::copy_environment().value_or(""), problems).enabled) {
+      throw UsageError("--allocator needs healing, and GPUSHIM is off; drop one of the two");
+    }
+    preloads = tools::with_allocator(context, preloads, *allocator);
+    variables.emplace("GPUSHIM_HEAL", "allocator");  // or every deep-bound library would free into glibc
+  }
+  variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  become(command);
+}
+
+}  // namespace
+
+void become(const Words& words) {
+  std::vector<char*> arguments;
+  for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  throw UsageError(cat(words[0], ": ", sys::error_text(error)), error == ENOENT ? 127 : 126);  // as a shell does
+}
+
+Command run_command() {
+  Command command{"run", "run a command with gpushim preloaded", run_with_core, "-- COMMAND...", 0, any_number};
+  for (const OptionSpec& spec : option_table()) {
+    const bool is_switch_too = spec.flag == "heal" || spec.flag == "strict";
+    if (spec.flag.empty()) continue;
+    command.flags.push_back(
+        {std::string(spec.flag), is_switch_too ? "[VALUE]" : "VALUE", cat(spec.help, " [", spec.variable, ']')});
+  }
+  command.flags.push_back(
+      {"allocator", "NAME|PATH",
+       "use jemalloc, tcmalloc, mimalloc, glibc or this library throughout; implies --heal allocator"});
+  command.epilogue = "After a bare --strict or --heal, the -- is needed.";
+  command.style = Command::ends_at_first_word;
+  return command;
+}
+
+}  // namespace gpushim::cli

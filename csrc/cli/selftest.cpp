@@ -1,0 +1,61 @@
+#include "tools/selftest.h"
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "cli/output.h"
+
+namespace gpushim::cli {
+namespace {
+
+void show_fault(const tools::StagedFault& fault, const tools::Outcome& bare, const tools::Outcome& watched,
+                bool passed) {
+  const Finding* finding = watched.finding(fault.code);
+  say(cat("\n[", passed ? "ok" : "FAILED", "] ", fault.guard, ": ", fault.story));
+  say(cat("  without gpushim: ", bare.ending(), ", with no explanation"));
+  say(cat("  with gpushim:    ", watched.ending(),
+          finding != nullptr ? ", and said" : cat("; no ", fault.code.name(), " arose")));
+  if (finding != nullptr) say(indented(shown(*finding), 4));
+}
+
+int run_selftest(Context& context, const Arguments& arguments) {
+  const Output output(arguments);
+  if (!output.is_json()) say("Each fault is staged with a bundled stand-in driver or allocator. No GPU is used.");
+  // The user's own preloads and repairs would change the faults.
+  const tools::Variables plain = {{"LD_PRELOAD", ""}, {"GPUSHIM_HEAL", ""}};
+  Value::List checks;
+  size_t working = 0;
+  for (const tools::StagedFault& fault : tools::staged_faults) {
+    const tools::Outcome bare = stage(context, fault, {30, false, plain});
+    const tools::Outcome watched = stage(context, fault, {30, true, plain});
+    const bool passed = (bare.status != 0) == fault.kills_bare && (watched.status != 0) == fault.kills_watched &&
+                        watched.finding(fault.code) != nullptr;
+    working += passed ? 1 : 0;
+    if (!output.is_json()) show_fault(fault, bare, watched, passed);
+    checks.emplace_back(Fields{{"guard", fault.guard},
+                               {"passed", passed},
+                               {"without", bare.ending()},
+                               {"with", watched.ending()},
+                               {"findings", to_records(watched.findings)}});
+  }
+  const bool all_work = working == tools::staged_faults.size();
+  if (output.is_json()) {
+    // The faults are staged, so their findings are not this command's own.
+    Output::print_json({}, {{"driver", "stand-in"}, {"checks", checks}});
+  } else {
+    say(cat('\n', working, " of ", tools::staged_faults.size(), " guards work."));
+    if (!all_work && variable("GPUSHIM")) say("The variable GPUSHIM is set, and may have turned them off.");
+  }
+  return all_work ? 0 : 1;
+}
+
+}  // namespace
+
+Command selftest_command() {
+  return {.name = "selftest",
+          .summary = "show each guard working on this machine",
+          .run = run_selftest,
+          .flags = with_output_flags(),
+          .epilogue = "It needs no GPU, and fails if a guard does not fire."};
+}
+
+}  // namespace gpushim::cli

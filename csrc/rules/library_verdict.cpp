@@ -1,0 +1,133 @@
+#include "rules/library_verdict.h"
+
+#include <algorithm>
+
+namespace gpushim::rules {
+namespace {
+
+using image::Entry;
+using image::Fit;
+using image::Group;
+using image::Kind;
+using image::Library;
+using image::Target;
+using image::Verdict;
+
+// The groups of a library against one target. `with_doubtful` counts those that may have no kernels.
+class LibraryOnGpu {
+ public:
+  LibraryOnGpu(const Library& library, const Target& target, bool with_doubtful) : library_(library), target_(target) {
+    for (const Group* group : library.groups()) {
+      if (group->is_link_input && library.is_device_linked()) {
+        inputs_.push_back(group);
+      } else if (with_doubtful || group->has_kernels()) {
+        groups_.push_back(group);
+      }
+    }
+    // A link of nothing but PTX leaves no cubin.
+    if (groups_.empty()) std::swap(groups_, inputs_);
+  }
+
+  [[nodiscard]] OptionalFatbins optional_fatbins() const {
+    std::vector<const Group*> running = groups_;
+    std::erase_if(running, [&](const Group* group) { return !is_usable(fit_of(*group)); });
+    return {library_, target_.arch, groups_, running};
+  }
+
+  [[nodiscard]] std::optional<LibraryVerdict> judge() const {
+    if (groups_.empty()) return std::nullopt;
+    LibraryVerdict whole{Verdict::unknown, Fit::wrong_arch};
+    for (const Group* group : groups_) {
+      whole.fit = std::max(whole.fit, fit_of(*group));
+      if (fit_of(*group) == Fit::jit) whole.ptx_size += group->ptx_size;
+    }
+    for (const Group* input : inputs_) whole.ptx_size += input->ptx_size;
+    for (const Group* group : groups_) include(*group, whole);
+    whole.overall = verdict_of(whole.fit);
+    if (!is_usable(whole.fit)) return whole;
+
+    const OptionalFatbins optional_ones = optional_fatbins();
+    std::optional<LibraryVerdict> failing;
+    for (const Group* group : groups_) {
+      const Fit own = fit_of(*group);
+      if (is_usable(own)) continue;
+      const auto optional = optional_ones.includes(group->image, own, group);
+      if (optional == true) continue;
+      if (!optional || own == Fit::unknown) {
+        whole.overall = Verdict::unknown;
+        continue;
+      }
+      // One reason is told. PTX that is too new comes first, as the one that a live process acts on.
+      if (!failing || (own == Fit::ptx_too_new && failing->fit != own)) {
+        failing = {Verdict::partial, own, {}, group->has_kernels() ? group->samples.data() : nullptr};
+      }
+      if (failing->fit == own) include(*group, *failing);
+    }
+    return failing ? failing : whole;
+  }
+
+ private:
+  // The result of a device link has cubins alone. For another GPU the driver links the inputs again.
+  [[nodiscard]] bool is_linked(const Group& group) const {
+    return !inputs_.empty() && std::ranges::count(group.image.entries, Kind::ptx, &Entry::kind) == 0 &&
+           std::ranges::any_of(inputs_, [&](const Group* input) {
+             return std::ranges::includes(archs_of(input->image), archs_of(group.image));
+           });
+  }
+
+  [[nodiscard]] Fit fit_of(const Group& group) const {
+    const Fit own = fit(group.image, target_);
+    if (own == Fit::native || !is_linked(group)) return own;
+    Fit best_ptx = Fit::wrong_arch;
+    Fit worst_input = Fit::native;
+    for (const Group* input : inputs_) {
+      worst_input = std::min(worst_input, fit(input->image, target_));
+      for (const Entry& entry : input->image.entries) {
+        if (entry.kind == Kind::ptx) best_ptx = std::max(best_ptx, fit(entry, target_));
+      }
+    }
+    return std::max(own, std::min(best_ptx, worst_input));
+  }
+
+  void include(const Group& group, LibraryVerdict& verdict) const {
+    auto& entries = verdict.entries;
+    entries.insert(entries.end(), group.image.entries.begin(), group.image.entries.end());
+    // The inputs' PTX is of no use, and would only confuse, when one of them has none.
+    if (fit_of(group) == Fit::wrong_arch || !is_linked(group)) return;
+    for (const Entry& entry : library_.all_entries()) {
+      if (entry.kind == Kind::ptx) entries.push_back(entry);
+    }
+  }
+
+  const Library& library_;
+  const Target& target_;
+  std::vector<const Group*> groups_;
+  std::vector<const Group*> inputs_;
+};
+
+bool fails(Verdict verdict) { return verdict == Verdict::partial || verdict == Verdict::unrunnable; }
+
+}  // namespace
+
+std::optional<LibraryVerdict> judge(const Library& library, const Target& target) {
+  if (library.damage()) return LibraryVerdict{};
+  auto sure = LibraryOnGpu(library, target, false).judge();
+  if (std::ranges::all_of(library.groups(), &Group::has_kernels)) return sure;
+
+  // A verdict stands if it holds whether or not the fatbins that could not be opened have kernels.
+  auto wider = LibraryOnGpu(library, target, true).judge();
+  if (!sure) {
+    if (fails(wider->overall)) wider->overall = Verdict::unknown;
+    return wider;
+  }
+  if (sure->overall == wider->overall) return sure;
+  if (fails(sure->overall) && fails(wider->overall)) return wider;
+  sure->overall = Verdict::unknown;
+  return sure;
+}
+
+OptionalFatbins optional_fatbins(const Library& library, const Target& target) {
+  return LibraryOnGpu(library, target, true).optional_fatbins();
+}
+
+}  // namespace gpushim::rules

@@ -1,0 +1,130 @@
+// The executable finds the rest from its own place, so that an installation can be moved:
+//
+//   a prefix, or the Python package:  bin/gpushim beside lib/libgpushim.so
+//   a tree of rocks:                  bin/gpushim beside lib/lua/VERSION/gpushim/libgpushim.so
+//   a build directory:                both in one directory
+//   pip's copy among the scripts:     the package is in a usual place nearby, or else gpushim-python knows where
+//
+// pip writes gpushim-python, and so it alone knows which Python that is.
+
+#include "tools/context.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "base/environment.h"
+#include "base/json.h"
+#include "base/usage_error.h"
+#include "system/files.h"
+#include "system/preload.h"
+#include "tools/child.h"
+
+namespace gpushim::tools {
+namespace {
+
+// `python -m gpushim` describes itself in this, since its flags and its working directory shape its path.
+constexpr const char* caller_variable = "_GPUSHIM_PYTHON";
+
+Value ask_python(Context& context, const Paths& command) {
+  const Outcome child = run_child(context, command, {.timeout = 30});
+  const auto lines = split(child.out, "\n");
+  return child.status == 0 && !lines.empty() ? parse_json(lines.back()).value_or(Value()) : Value();
+}
+
+}  // namespace
+
+Python::Python(const Value& facts)
+    : executable(facts["executable"].text()),
+      version(facts["version"].text()),
+      path(facts["path"].texts()),
+      prefixes(facts["prefixes"].texts()),
+      package_directories(facts["package_directories"].texts()),
+      scan_directories(facts["scan_directories"].texts()),
+      torch(facts["torch"]["path"].text()),
+      torch_version(facts["torch"]["version"].text()),
+      torch_cuda(facts["torch"]["cuda"].text()) {}
+
+std::string_view python_helper() {
+  return
+#include "python_helper.inc"
+      ;
+}
+
+Context::Context() : command_(sys::real_path("/proc/self/exe")) {
+  const std::string bin(directory_name(command_));
+  const std::string root(directory_name(bin));
+  if (const auto caller = parse_json(environment(caller_variable))) {
+    python_is_known_ = true;
+    python_.emplace(*caller);
+    python_package_ = (*caller)["command"].texts();
+  } else if (sys::exists(bin + "/gpushim-python")) {
+    python_package_ = {bin + "/gpushim-python"};
+  }
+  unsetenv(caller_variable);
+
+  const std::string in_package = "/gpushim/lib/libgpushim.so";
+  const std::string python = "/python" GPUSHIM_PYTHON_VERSION;
+  // A pip install into a conda environment may lie beside another release's prefix, so its own package comes first.
+  for (const std::string& site : {cat("/lib", python, "/site-packages"), cat("/lib64", python, "/site-packages"),
+                                  cat("/lib", python, "/dist-packages"), std::string()}) {
+    if (core_.empty() && sys::exists(root + site + in_package)) core_ = sys::real_path(root + site + in_package);
+  }
+  Paths directories = {root + "/" GPUSHIM_LIBDIR, root + "/lib", bin};
+  for (const std::string& lua : core_.empty() ? sys::list_directory(root + "/lib/lua") : Paths()) {
+    directories.push_back(cat(root, "/lib/lua/", lua, "/gpushim"));
+  }
+  for (const std::string& directory : directories) {
+    if (!core_.empty() || !sys::exists(directory + "/libgpushim.so")) continue;
+    core_ = directory + "/libgpushim.so";
+    in_prefix_ = true;
+  }
+}
+
+Context::Context(const std::string& package, const Value& python_facts)
+    : command_(package + "/bin/gpushim"),
+      core_(package + "/lib/libgpushim.so"),
+      python_is_known_(true),
+      python_(python_facts) {}
+
+void Context::find_package() {
+  const Value facts = python_package_.empty() ? Value() : ask_python(*this, {python_package_[0], "--describe"});
+  if (facts.is_null()) return;
+  python_.emplace(facts);
+  if (core_.empty()) core_ = facts["core"].text();
+}
+
+const std::string& Context::core() {
+  if (core_.empty()) python();
+  if (core_.empty())
+    throw UsageError(cat("libgpushim.so is not where ", command_, " expects it; install gpushim again"));
+  return core_;
+}
+
+std::string Context::preloadable_core() {
+  std::string path = core();
+  if (const Error error = sys::make_preloadable(path)) throw UsageError(*error);
+  return path;
+}
+
+std::string Context::selftest_file(std::string_view name) {
+  const std::string beside = cat(directory_name(core()), "/selftest/", name);
+  return sys::exists(beside) ? beside : cat(directory_name(core()), "/gpushim/selftest/", name);
+}
+
+const Python* Context::python() {
+  if (!std::exchange(python_is_known_, true)) {
+    // A site's prefix serves everyone, so the user's own Python comes before the one that it was built with.
+    if (const std::string users = in_prefix_ ? find_program("python3") : ""; !users.empty()) {
+      const Value facts = ask_python(*this, {users, "-c", std::string(python_helper()), "describe"});
+      if (!facts.is_null()) python_.emplace(facts);
+    }
+    if (!python_) find_package();
+  }
+  return python_ ? &*python_ : nullptr;
+}
+
+Variables Context::variables_for_python_package() {
+  return in_prefix_ && python() != nullptr ? Variables{{"_GPUSHIM_TORCH", python()->torch}} : Variables();
+}
+
+}  // namespace gpushim::tools

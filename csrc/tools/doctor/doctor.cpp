@@ -1,0 +1,183 @@
+#include "tools/doctor/doctor.h"
+
+#include <algorithm>
+
+#include "base/environment.h"
+#include "base/json.h"
+#include "base/pattern.h"
+#include "base/text.h"
+#include "options/options.h"
+#include "rules/driver_install.h"
+#include "system/environment.h"
+#include "system/gpus.h"
+#include "system/library_file.h"
+#include "tools/libraries.h"
+#include "tools/scan/scan.h"
+#include "tools/selftest.h"
+
+namespace gpushim::tools {
+namespace {
+
+std::vector<Finding> findings_of(const Probe& machine, bool about_devices) {
+  std::vector<Finding> findings = machine.findings;
+  std::erase_if(findings,
+                [&](const Finding& finding) { return (finding.code == "no-visible-device") != about_devices; });
+  return findings;
+}
+
+// "2 x A, 1 x B", the commonest first.
+std::string tally(const Paths& things, std::string_view joint) {
+  std::vector<std::pair<ptrdiff_t, std::string>> counts;
+  for (const std::string& thing : things) {
+    const auto known = std::ranges::find(counts, thing, &std::pair<ptrdiff_t, std::string>::second);
+    --(known != counts.end() ? *known : counts.emplace_back(0, thing)).first;
+  }
+  std::ranges::sort(counts);
+  Paths parts;
+  for (const auto& [count, thing] : counts) parts.push_back(cat(-count, joint, thing));
+  return join(parts);
+}
+
+Probe probe_for_torch(Context& context, double timeout) {
+  Probe machine = probe_machine(context, timeout);
+  const auto needed = image::Version::parse(context.python() != nullptr ? context.python()->torch_cuda : "");
+  if (auto too_old =
+          machine.cuda && needed ? rules::check_driver_age(*machine.cuda, needed->major, "") : std::nullopt) {
+    machine.findings.push_back(std::move(*too_old));
+  }
+  return machine;
+}
+
+Check check_driver(const Probe& machine) {
+  const std::vector<Finding> findings = findings_of(machine, false);
+  const std::string version = sys::read_machine().module_version;
+  const std::string module = version.empty() ? "no kernel module seen" : "kernel module " + version;
+  if (machine.driver_file.empty()) {
+    const bool absent = std::ranges::count(findings, Code("no-driver"), &Finding::code) != 0;
+    return skipped(cat(absent ? "none is installed" : "it did not start", "; ", module), findings);
+  }
+  return {cat(machine.cuda ? cat("CUDA ", machine.cuda->text(), ", ") : "", module, ", ", machine.driver_file),
+          findings};
+}
+
+Check check_devices(const Probe& machine) {
+  Paths kinds;
+  for (const driver::Device& device : machine.devices) kinds.push_back(cat(device.name, " (sm_", device.arch, ')'));
+  std::string summary = kinds.empty() ? "CUDA sees no GPU" : tally(kinds, " x ");
+  if (const auto visible = variable("CUDA_VISIBLE_DEVICES")) summary += cat("; CUDA_VISIBLE_DEVICES=", *visible);
+  return {summary, findings_of(machine, true), !kinds.empty()};
+}
+
+Check check_kernel_images(Context& context, const Probe& machine) {
+  if (machine.devices.empty())
+    return skipped("there is no GPU to judge them against; `gpushim scan --gpu NAME` needs none");
+  if (context.python() == nullptr)
+    return skipped("there is no Python environment; `gpushim scan PATH` judges other files");
+  ScanRequest request{.driver = machine.cuda};
+  for (const driver::Device& device : machine.devices) request.add_gpu(device.arch, cat("sm_", device.arch));
+  ScanResult result = scan_files(context, request);
+  Paths verdicts;
+  for (const ScannedFile& file : result.files) {
+    for (const auto& [arch, verdict] : file.verdicts) verdicts.push_back(cat(name_of(verdict), " on sm_", arch));
+  }
+  for (const Finding& said : machine.findings) {
+    std::erase_if(result.findings, [&](const Finding& finding) { return finding.code == said.code; });
+  }
+  return {verdicts.empty() ? "no file has GPU code" : tally(verdicts, " "), result.findings};
+}
+
+Check check_preloads(Context& context, const Options& options) {
+  std::string listed(environment("LD_PRELOAD"));
+  const std::string system_wide = sys::read_file("/etc/ld.so.preload");
+  for (const std::string_view line : split(system_wide, "\n")) listed += cat(' ', line.substr(0, line.find('#')));
+  const auto entries = split(listed, " :\t");
+  if (entries.empty()) return {"none"};
+  const Trace resolved = trace(context, context.command());
+  Check check{join(entries)};
+  const Pattern refusal("object '(.+)' from ([^ ]+) cannot be preloaded [(](.+)[)]");
+  for (const std::string_view line : split(resolved.complaints, "\n")) {
+    const auto found = refusal.find(line);
+    if (!found) continue;
+    check.findings.push_back({"missing-library",
+                              Severity::warning,
+                              cat("the preload ", (*found)[1], " is left out of every process"),
+                              cat("correct it, or remove it from ", (*found)[2]),
+                              {{"file", (*found)[1]}, {"evidence", (*found)[3]}}});
+  }
+  const auto replaces_malloc = [&](std::string_view entry) {
+    return sys::LibraryFile(resolved.file_of(file_name(entry))).defines("malloc");
+  };
+  if (!options.heal_allocator && std::ranges::any_of(entries, replaces_malloc)) {
+    check.summary += "; malloc is replaced, so deep-bound libraries, such as Julia's, need GPUSHIM_HEAL=allocator";
+  }
+  return check;
+}
+
+// The Python package has these rules, since they are mostly about PyTorch's builds.
+Check check_toolchain(Context& context, const Probe& machine) {
+  Paths command = context.python_package();
+  if (command.empty()) return skipped("it needs gpushim's Python package");
+  command.insert(command.end(), {"--toolchain-check", machine.cuda ? machine.cuda->text() : ""});
+  for (const driver::Device& device : machine.devices) command.push_back(cat(device.arch));
+  const Outcome child = run_child(context, command, {120, false, context.variables_for_python_package()});
+  const Value review = parse_json(child.out).value_or(Value());
+  if (review.is_null()) throw std::runtime_error(cat("the Python package ", child.ending(), ": ", child.last_words()));
+  Check check{review["summary"].text(), {}, review["nvcc_problem"].is_null()};
+  for (const Value& record : review["findings"].items()) {
+    // Most jobs compile nothing, so these cannot fail a machine.
+    Finding& finding = check.findings.emplace_back(from_record(record).value());
+    finding.severity = std::min(finding.severity, Severity::warning);
+  }
+  if (check.status() == "warning") check.summary += "; matters only if you compile, see `gpushim toolchain`";
+  if (!check.ran) check.summary = review["nvcc_problem"].text();
+  return check;
+}
+
+// A staged fault is survived only if both hooks work behind the user's own preloads.
+Check check_hooks(Context& context, const Options& options, std::vector<Finding> bad_options, double timeout) {
+  if (!options.enabled) return skipped("turned off by the variable GPUSHIM");
+  const Outcome child = stage(context, staged_faults[0], {timeout, true});
+  if (child.finding(staged_faults[0].code) != nullptr) return {"the load hook and the driver hook work", bad_options};
+  bad_options.push_back(
+      {"unwatched",
+       Severity::warning,
+       "gpushim did not see a fault that was staged with its stand-in driver",
+       "run `gpushim selftest`, which leaves your preloads out; if that passes, one of them is in the way",
+       {{"evidence", "the test program " + child.ending()}}});
+  return {"they do not work here", bad_options};
+}
+
+}  // namespace
+
+std::string_view Check::status() const {
+  Severity worst = Severity::note;
+  for (const Finding& finding : findings) worst = std::max(worst, finding.severity);
+  return worst != Severity::note ? name_of(worst) : ran ? "ok" : "skipped";
+}
+
+void run_checks(Context& context, double timeout, const std::function<void(const std::string&, Check)>& done) {
+  const auto run = [&](const std::string& name, const std::function<Check()>& work) {
+    Check check;
+    try {
+      check = work();
+    } catch (const std::exception& error) {  // on a broken machine, the other checks are needed all the more
+      check = skipped(cat("could not run: ", error.what()));
+    }
+    done(name, std::move(check));
+  };
+  std::vector<Finding> bad_options;
+  const Options options = read_options(sys::copy_environment().value_or(""), bad_options);
+  Probe machine;
+  run("driver", [&] { return check_driver(machine = probe_for_torch(context, timeout)); });
+  run("devices", [&] { return check_devices(machine); });
+  for (const driver::Device& device : machine.devices) {
+    run(cat("GPU ", device.index), [&] { return check_gpu(context, device, timeout); });
+  }
+  run("kernel images", [&] { return check_kernel_images(context, machine); });
+  run("libraries", [&] { return check_libraries(context); });
+  run("preloads", [&] { return check_preloads(context, options); });
+  run("toolchain", [&] { return check_toolchain(context, machine); });
+  run("hooks", [&] { return check_hooks(context, options, bad_options, timeout); });
+}
+
+}  // namespace gpushim::tools

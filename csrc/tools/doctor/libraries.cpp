@@ -1,0 +1,137 @@
+#include "tools/libraries.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/pattern.h"
+#include "base/text.h"
+#include "rules/load_errors/causes.h"
+#include "rules/mixed_libraries.h"
+#include "system/library_file.h"
+#include "tools/child.h"
+#include "tools/doctor/doctor.h"
+#include "tools/load.h"
+
+namespace gpushim::tools {
+namespace {
+
+// What programs load first, of the libraries that have parts or use nvJitLink.
+bool is_front_library(std::string_view name) {
+  static const Pattern fronts("^lib(cudnn|cublas|cusparse|cusolver|cufft)[.]so[.][0-9]+$");
+  return fronts.find(name).has_value();
+}
+
+Paths installed_fronts(const Python* python) {
+  Paths directories;
+  if (python != nullptr) {
+    if (!python->torch.empty()) directories.push_back(python->torch + "/lib");
+    for (const std::string& site : python->package_directories) {
+      for (const std::string& wheel : sys::list_directory(site + "/nvidia")) {
+        directories.push_back(cat(site, "/nvidia/", wheel, "/lib"));
+      }
+    }
+    directories.push_back(python->prefixes.at(0) + "/lib");
+  }
+  for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
+  Paths fronts;
+  for (const std::string& directory : directories) {
+    for (const std::string& name : sys::list_directory(directory)) {
+      if (is_front_library(name)) fronts.push_back(cat(directory, '/', name));
+    }
+  }
+  return fronts;
+}
+
+// Those in the loader's cache, which an environment without copies of its own gets.
+Paths systems_fronts(Context& context) {
+  std::string ldconfig = find_program("ldconfig");
+  if (ldconfig.empty()) ldconfig = "/sbin/ldconfig";
+  const std::string listing = sys::exists(ldconfig) ? run_child(context, {ldconfig, "-p"}, {.timeout = 10}).out : "";
+  Paths fronts;
+  for (const std::string_view line : split(listing, "\n")) {
+    const std::string path(contains(line, " => ") ? line.substr(line.find(" => ") + 4) : "");
+    if (is_front_library(file_name(path)) && sys::LibraryFile(path).is_for_this_processor()) fronts.push_back(path);
+  }
+  return fronts;
+}
+
+// The names that cuDNN gives to dlopen, which include parts that its own install may lack.
+Paths parts_opened_by(const std::string& front) {
+  if (!file_name(front).starts_with("libcudnn.")) return {};
+  constexpr Bytes start = "libcudnn_";
+  const std::string ending = ".so" + front.substr(front.rfind('.'));
+  const std::string home(directory_name(front));
+  std::set<std::string> parts;
+  for (const std::string& opener : {front, cat(home, "/libcudnn_graph", ending)}) {
+    const sys::MappedFile file(opener);
+    for (size_t at = file.bytes().find(start); at != Bytes::npos; at = file.bytes().find(start, at + 1)) {
+      const size_t end = file.bytes().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", at);
+      if (end != Bytes::npos && file.bytes().substr(end).starts_with(".so"))
+        parts.insert(cat(file.bytes().substr(at, end - at), ending));
+    }
+  }
+  for (const std::string& name : sys::list_directory(home)) {
+    if (name.starts_with(start) && name.ends_with(ending)) parts.insert(name);
+  }
+  return {parts.begin(), parts.end()};
+}
+
+// Adds the other installed libraries to `chosen` first.
+std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
+  Paths fronts = installed_fronts(context.python());
+  if (fronts.empty()) fronts = systems_fronts(context);
+  std::set<std::string_view> traced;
+  for (const std::string& front : fronts) {
+    const std::string earlier = chosen.file_of(file_name(front));
+    // cuDNN opens its parts later, so it is traced even if it has been chosen already.
+    const std::string& path = earlier.empty() ? front : earlier;
+    if (!traced.insert(file_name(front)).second) continue;
+    const Paths parts = parts_opened_by(path);
+    if (parts.empty() && !earlier.empty()) continue;
+    for (const auto& [name, file] : trace(context, path, parts).found) chosen.add(name, file);
+  }
+  return rules::find_mixed_libraries(chosen.files(), Severity::error);
+}
+
+}  // namespace
+
+Check check_libraries(Context& context) {
+  const std::string torch = context.python() != nullptr ? context.python()->torch : "";
+  Trace chosen;
+  bool troubled = false;
+  // In the order in which PyTorch loads them.
+  for (const std::string& root : {torch + "/lib/libtorch_global_deps.so", torch + "/lib/libtorch_cuda.so"}) {
+    if (torch.empty() || !sys::is_file(root)) continue;
+    const Trace resolved = trace(context, root);
+    for (const auto& [name, file] : resolved.found) chosen.add(name, file);
+    troubled = troubled || contains(resolved.complaints, "not found") ||
+               !std::ranges::all_of(resolved.missing, rules::is_driver_library);
+  }
+  const bool has_torch = !chosen.found.empty();
+  Check check{"", find_conflicts(context, chosen)};
+  // PyTorch loads some libraries by path to get round such conflicts. Only its import, which is slow, tells.
+  if (has_torch && (troubled || !check.findings.empty())) {
+    const LoadResult real = load(context, {{"torch"}});
+    if (real.loaded) {
+      chosen = {};
+      for (const std::string& file : real.files) chosen.add(file_name(file), sys::tidy(file));
+      check.findings = find_conflicts(context, chosen);
+    } else {
+      check.summary = "; `import torch` fails";
+      for (const Finding& cause : real.findings) {
+        std::erase_if(check.findings,
+                      [&](const Finding& other) { return other.detail("family") == cause.detail("family"); });
+      }
+      check.findings.insert(check.findings.begin(), real.findings.begin(), real.findings.end());
+    }
+  }
+  std::set<std::string> fronts;
+  for (const auto& [name, file] : chosen.found) {
+    if (is_front_library(name)) fronts.insert(name);
+  }
+  check.summary.insert(
+      0, fronts.empty() ? "no cuDNN, cuBLAS or cuSPARSE is in this environment or on the library path" : join(fronts));
+  return check;
+}
+
+}  // namespace gpushim::tools

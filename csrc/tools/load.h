@@ -1,0 +1,29 @@
+// Tries a library in a child process, and says what became of it.
+#pragma once
+
+#include "findings/finding.h"
+#include "tools/context.h"
+
+namespace gpushim::tools {
+
+inline constexpr double default_load_timeout = 60;
+
+struct LoadRequest {
+  Paths targets;          // in order; each is a path, a name for the loader to search for, or a Python module's name
+  bool deepbind = false;  // for the last
+  double timeout = default_load_timeout;
+};
+
+struct LoadResult {
+  std::string library;
+  bool loaded = false;  // and the child then ended normally
+  std::string ending;
+  std::string output;
+  std::vector<Finding> findings;
+  Paths files;  // all that the child held after the load
+};
+
+// What is no library at all throws UsageError.
+LoadResult load(Context& context, const LoadRequest& request);
+
+}  // namespace gpushim::tools

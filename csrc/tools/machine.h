@@ -1,0 +1,22 @@
+// This machine's driver and GPUs. A child process asks, since CUDA may hang, and does not survive a later fork.
+#pragma once
+
+#include "driver/devices.h"
+#include "findings/finding.h"
+#include "image/image.h"
+#include "tools/context.h"
+
+namespace gpushim::tools {
+
+struct Probe {
+  std::vector<Finding> findings;
+  std::vector<driver::Device> devices;
+  std::optional<image::Version> cuda;  // that the driver supports
+  std::string driver_file;             // empty when none started
+  bool timed_out = false;
+};
+
+// Starts CUDA once.
+Probe probe_machine(Context& context, double timeout);
+
+}  // namespace gpushim::tools

@@ -1,0 +1,138 @@
+#include "tools/scan/contents.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "elf/linkage.h"
+#include "image/fatbin.h"
+#include "tools/scan/archive.h"
+
+namespace gpushim::scan {
+namespace {
+
+constexpr size_t max_run_path = 1024;
+constexpr size_t max_dynamic_size = 1 << 20;
+
+bool is_other_elf(Bytes bytes) {
+  return bytes.size() > EI_DATA && (bytes[EI_CLASS] != ELFCLASS64 || bytes[EI_DATA] != ELFDATA2LSB);
+}
+
+bool is_host_elf(Bytes bytes) {
+  return elf::has_magic(bytes) && !is_other_elf(bytes) &&
+         read_at<Elf64_Half>(bytes, offsetof(Elf64_Ehdr, e_machine)) != EM_CUDA;
+}
+
+std::optional<std::string_view> harmless_kind(Bytes bytes) {
+  if (bytes.starts_with(thin_archive_magic)) return "a thin archive, whose objects are files of their own";
+  if (elf::has_magic(bytes))
+    return is_other_elf(bytes) ? std::optional("a 32-bit or big-endian ELF file") : std::nullopt;
+  const auto has = [&](std::string_view word) { return bytes.size() < 1024 && bytes.find(word) != Bytes::npos; };
+  if (has("INPUT(") || has("INPUT (") || has("GROUP(") || has("GROUP (")) return "a linker script";
+  return std::nullopt;
+}
+
+// The sections in which a program could keep fatbins for itself.
+bool holds_data(const elf::File::Section& section) {
+  const Elf64_Shdr& header = section.header;
+  return header.sh_type == SHT_PROGBITS && (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
+         section.name != ".nv_fatbin" && section.name != "__nv_relfatbin" && section.name != ".eh_frame";
+}
+
+// These libraries are numbered as CUDA is. auditwheel renames them, as in libcudart-9335f6a2.so.12.8.90.
+std::optional<int> cuda_of_library(std::string_view name) {
+  const auto stem = name.substr(0, name.find_first_of("-."));
+  const size_t suffix = name.find(".so.");
+  if ((stem != "libcudart" && stem != "libcublas" && stem != "libcublasLt") || suffix == Bytes::npos)
+    return std::nullopt;
+  name.remove_prefix(suffix + 4);
+  return take_number(name);
+}
+
+}  // namespace
+
+Contents::Contents(Bytes bytes, bool may_be_ptx, const Access& access)
+    : library([this](const image::Entry& entry) { return unpacker.unpack(entry); }, access.peek),
+      release_(access.release) {
+  if (is_host_elf(bytes)) {
+    kind = FileKind::binary;
+    read_binary(bytes);
+  } else if (bytes.starts_with(cat(archive_magic, "debian-binary"))) {
+    kind = FileKind::package;
+  } else if (bytes.starts_with(archive_magic)) {
+    kind = FileKind::archive;
+    read_archive(bytes);
+  } else if (bytes.starts_with(image::fatbin_signature)) {
+    kind = FileKind::image;
+    library.read_fatbins(bytes, noting_toolkits());
+  } else if (const auto harmless = harmless_kind(bytes)) {
+    kind = FileKind::harmless;
+    what_else = *harmless;
+  } else if (const auto bare = elf::has_magic(bytes) || may_be_ptx ? image::parse(bytes) : image::Image();
+             bare.format != image::Format::unknown) {
+    kind = FileKind::image;
+    library.add(bare);
+    toolkits_.note(bare);
+  } else {
+    what_else = bytes.empty() ? "empty" : "not a library, program, object, archive, wheel, cubin, fatbin or PTX";
+  }
+}
+
+std::optional<int> Contents::cuda_needed() const {
+  if (runtime_) return runtime_;
+  return kind == FileKind::image ? toolkits_.oldest_cubin() : toolkits_.newest();
+}
+
+image::Library::Watch Contents::noting_toolkits() {
+  return [this](const image::Image& image, const image::Group* /*group*/) {
+    toolkits_.note(image);
+    return true;
+  };
+}
+
+void Contents::read_binary(Bytes bytes) {
+  const elf::Linkage linkage(bytes);
+  const elf::File& file = linkage.file();
+  if (file.error()) return library.note_damage(*file.error());
+  library.read_sections(file, noting_toolkits());
+  // cuFFT 13 keeps all its kernels in .ldata, and only an empty fatbin where nvcc puts them.
+  if (!library.has_kernels()) search(file, bytes);
+
+  const auto is_oversized = [](const elf::File::Section& section) {
+    const auto type = section.header.sh_type;
+    return (type == SHT_DYNAMIC || type == SHT_GNU_verdef) && section.header.sh_size > max_dynamic_size;
+  };
+  if (std::ranges::any_of(file.sections(), is_oversized))
+    return library.note_damage("its dynamic section is oversized");
+  run_path = linkage.run_path();
+  run_path.resize(std::min(run_path.size(), max_run_path));
+  // Those libraries also give their own names to their symbols' version.
+  for (const auto& names : {linkage.needed(), linkage.defined_versions()}) {
+    for (const std::string_view name : names) runtime_ = std::max(runtime_, cuda_of_library(name));
+  }
+}
+
+void Contents::read_archive(Bytes bytes) {
+  const auto each_object = [&](auto read) {
+    const Error error = for_each_member(bytes, [&](Bytes member) {
+      if (!is_host_elf(member)) return;
+      const elf::File file(member);
+      file.error() ? library.note_damage("in a member: " + *file.error()) : read(file, member);
+    });
+    if (error) library.note_damage(*error);
+  };
+  each_object([&](const elf::File& file, Bytes /*member*/) { library.read_sections(file, noting_toolkits()); });
+  if (!library.has_kernels()) each_object([&](const elf::File& file, Bytes member) { search(file, member); });
+}
+
+void Contents::search(const elf::File& file, Bytes bytes) {
+  if (file.sections().empty()) return library.search(bytes, release_);
+  uint64_t searched = 0;  // more than the file's size only if sections overlap
+  for (const auto& section : file.sections()) {
+    const Bytes data = holds_data(section) ? file.contents(section).value_or(Bytes()) : Bytes();
+    searched += data.size();
+    if (searched > bytes.size()) return library.note_damage("its sections overlap");
+    library.search(data, release_);
+  }
+}
+
+}  // namespace gpushim::scan

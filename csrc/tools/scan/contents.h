@@ -1,0 +1,53 @@
+// What one file holds, whatever its kind. It is only ever read.
+#pragma once
+
+#include "image/library.h"
+#include "tools/scan/toolkit.h"
+#include "tools/scan/unpack.h"
+
+namespace gpushim::scan {
+
+enum class FileKind : uint8_t {
+  foreign,
+  harmless,  // foreign too, but sound, and often named as a library is
+  package,   // Debian's, which starts as an archive does
+  binary,    // a library, program or object
+  archive,
+  image,
+};
+
+// Cheaper ways to the bytes of a mapped file. Either may be empty.
+struct Access {
+  image::Peek peek;
+  std::function<void(Bytes)> release;  // is told of what has been read
+};
+
+class Contents {
+ public:
+  // Telling PTX from other text reads all of it, so the caller says whether to try. `bytes` must outlive this.
+  Contents(Bytes bytes, bool may_be_ptx, const Access& access = {});
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
+
+  FileKind kind = FileKind::foreign;
+  std::string what_else;  // of a foreign or harmless file
+  Unpacker unpacker;
+  image::Library library;
+  std::vector<std::string_view> run_path;
+
+  // The major version of CUDA that the driver must support, where the file shows it.
+  [[nodiscard]] std::optional<int> cuda_needed() const;
+
+ private:
+  image::Library::Watch noting_toolkits();
+  void read_binary(Bytes bytes);
+  void read_archive(Bytes bytes);
+  void search(const elf::File& file, Bytes bytes);
+
+  std::function<void(Bytes)> release_;
+  std::optional<int> runtime_;  // by the names of shared libraries
+  // Fatbins that only a search finds are left out: a library that loads its own may keep a set for each release.
+  Toolkits toolkits_;
+};
+
+}  // namespace gpushim::scan

@@ -1,0 +1,136 @@
+#include "tools/scan/inputs.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <deque>
+#include <unordered_set>
+
+#include "base/usage_error.h"
+#include "system/library_file.h"
+
+namespace gpushim::scan {
+namespace {
+
+// Nine in ten files of an environment end so, and opening each is slow on a network file system.
+bool is_never_code(std::string_view name) {
+  return ends_with_any(name,
+                       {".py",  ".pyc", ".h",   ".pyi", ".pxd", ".pyx",  ".hpp",  ".cuh",  ".inl", ".c",   ".cc",
+                        ".cpp", ".cu",  ".txt", ".md",  ".rst", ".json", ".yaml", ".html", ".js",  ".css", ".png"});
+}
+
+std::string joined(const std::string& directory, std::string_view name) {
+  return cat(directory, directory.ends_with('/') ? "" : "/", name);
+}
+
+// "k2 1.24.4" from "k2-1.24.4.dist-info/RECORD".
+std::optional<std::string> package_in(const std::vector<ZipMember>& members) {
+  constexpr std::string_view suffix = ".dist-info";
+  for (const ZipMember& member : members) {
+    std::string top(member.name.substr(0, member.name.find('/')));
+    if (!top.ends_with(suffix)) continue;
+    top.resize(top.size() - suffix.size());
+    if (const size_t dash = top.rfind('-'); dash != std::string::npos) top[dash] = ' ';
+    return top;
+  }
+  return std::nullopt;
+}
+
+unsigned char type_of(const dirent& entry, const std::string& path) {
+  struct stat status {};
+  return entry.d_type != DT_UNKNOWN || lstat(path.c_str(), &status) != 0 ? entry.d_type : IFTODT(status.st_mode);
+}
+
+class Walker {
+ public:
+  explicit Walker(const std::function<void(Input)>& visit) : visit_(visit) {}
+
+  void run(std::span<const std::string> roots) {
+    for (const std::string& root : roots) {
+      if (!sys::has_entry(root)) throw UsageError(root + ": no such file or directory");
+      starts_.push_back({root, root});
+    }
+    // Named files come first, as more is said of them.
+    std::ranges::stable_sort(starts_, {}, [](const Input& start) {
+      return std::pair(sys::is_directory(start.path), !sys::link_target(start.path).empty());
+    });
+    for (; !starts_.empty(); starts_.pop_front()) {
+      const Input& start = starts_.front();
+      const std::string real = sys::real_path(start.path);
+      if (seen_.contains(real)) continue;
+      if (sys::is_directory(real)) {
+        // A link to / or to a parent would widen the scan to all that is there.
+        if (start.is_named() || !(sys::home_of(start.path) + '/').starts_with(joined(real, ""))) walk_tree(start, real);
+      } else if (!seen_.contains(std::string(directory_name(real))) || is_never_code(real) || !sys::exists(real)) {
+        seen_.insert(real);
+        give(start);
+      }
+    }
+  }
+
+ private:
+  void walk_tree(const Input& top, const std::string& real_top) {
+    std::vector<std::pair<std::string, std::string>> pending = {{top.path, real_top}};
+    while (!pending.empty()) {
+      const auto [directory, real] = std::move(pending.back());
+      pending.pop_back();
+      seen_.insert(real);
+      const auto close_listing = [](DIR* listing) { closedir(listing); };
+      const std::unique_ptr<DIR, decltype(close_listing)> listing(opendir(directory.c_str()));
+      while (const dirent* entry = listing ? (errno = 0, readdir(listing.get())) : nullptr) {
+        const std::string_view name = entry->d_name;
+        if (name == "." || name == ".." || (entry->d_type == DT_REG && is_never_code(name))) continue;
+        Input file{joined(directory, name), top.root};
+        const unsigned char type = type_of(*entry, file.path);
+        if ((type != DT_DIR && is_never_code(name)) || seen_.contains(joined(real, name))) continue;
+        file.is_regular = type == DT_REG;
+        if (type == DT_DIR) {
+          pending.emplace_back(file.path, joined(real, name));
+        } else {
+          type == DT_LNK ? starts_.push_back(std::move(file)) : give(std::move(file));
+        }
+      }
+      if (errno != 0) visit_({directory, top.root, sys::error_text(errno)});
+    }
+  }
+
+  void give(Input file) {
+    const std::string name = lower(file_name(file.path));
+    if (!name.ends_with(".whl") && !(file.is_named() && name.ends_with(".zip"))) return visit_(std::move(file));
+    const auto wheel = std::make_shared<Wheel>(file.path);
+    file.failure = wheel->file.error() ? wheel->file.error() : read_zip_index(wheel->file.bytes(), wheel->members);
+    if (file.failure) return visit_(std::move(file));
+    wheel->package = package_in(wheel->members);
+    for (const ZipMember& member : wheel->members) {
+      if (is_never_code(member.name) || member.name.ends_with('/')) continue;
+      visit_({cat(file.path, '/', member.name), file.path, {}, true, wheel, &member});
+    }
+  }
+
+  const std::function<void(Input)>& visit_;
+  std::deque<Input> starts_;
+  std::unordered_set<std::string> seen_;  // the real paths of directories, and of files that were named or linked to
+};
+
+}  // namespace
+
+bool Input::promises_code() const {
+  std::string name = lower(file_name(path));
+  if (ends_with_any(name, {".cubin", ".fatbin", ".ptx", ".whl"})) return true;
+  const size_t so = name.rfind(".so");
+  return so != name.npos && name.find_first_not_of(".0123456789", so + 3) == name.npos &&
+         (so + 3 == name.size() || name[so + 3] == '.');
+}
+
+bool Input::is_closed_archive() const {
+  const std::string name = lower(file_name(path));
+  return name.substr(0, name.rfind('.')).ends_with(".tar") ||
+         ends_with_any(name,
+                       {".conda", ".deb", ".rpm", ".tar", ".tgz", ".tbz2", ".txz", ".7z", ".zip", ".egg", ".sif"}) ||
+         (wheel && name.ends_with(".whl"));
+}
+
+void walk(std::span<const std::string> roots, const std::function<void(Input)>& visit) { Walker(visit).run(roots); }
+
+}  // namespace gpushim::scan

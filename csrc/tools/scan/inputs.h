@@ -1,0 +1,40 @@
+// Finds the files that a scan looks at.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "system/files.h"
+#include "tools/scan/zip.h"
+
+namespace gpushim::scan {
+
+struct Wheel {
+  explicit Wheel(const std::string& path) : file(path) {}
+
+  sys::MappedFile file;
+  std::vector<ZipMember> members;
+  std::optional<std::string> package;
+};
+
+struct Input {
+  std::string path;         // as the user knows it; a wheel's member has the wheel's path before its name
+  std::string root;         // the argument that led to it
+  Error failure = {};       // why there are no bytes
+  bool is_regular = false;  // known to be a regular file
+  std::shared_ptr<const Wheel> wheel = {};
+  const ZipMember* member = nullptr;
+
+  [[nodiscard]] bool is_named() const { return path == root; }
+  // Its name says that it holds machine code.
+  [[nodiscard]] bool promises_code() const;
+  // Its name says that it is an archive, and of a kind that is not opened.
+  [[nodiscard]] bool is_closed_archive() const;
+};
+
+// Gives each file once, and a wheel's members in place of it. Links are followed last, so that a file is known by its
+// own name where it can be. A root that does not exist throws UsageError.
+void walk(std::span<const std::string> roots, const std::function<void(Input)>& visit);
+
+}  // namespace gpushim::scan

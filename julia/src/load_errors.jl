@@ -1,0 +1,22 @@
+# Shows the cause under the error of a library that did not load. Nothing is done until that error is shown, so a program
+# that catches it pays nothing.
+
+function causes_of(message::AbstractString)
+    asked = match(r"could not load library \"(.*)\"", message)
+    (asked === nothing || !configure_core(String[])["enabled"]) && return Finding[]
+    # dlopen adds the suffix where it is missing.
+    library = occursin(".so", basename(asked[1])) || isfile(asked[1]) ? asked[1] : asked[1] * ".so"
+    arguments = String["explain"; readlink("/proc/self/exe"); message; library; dllist()]
+    return ask_command(arguments, "GPUSHIM_IGNORE" => report().options["ignore"])
+end
+
+# Julia asks for no error hints for an ErrorException. Base has no method of this signature, and it leaves the
+# two-argument form, with which programs read a message, as it is.
+function Base.showerror(io::IO, error::ErrorException, trace; options...)
+    invoke(showerror, Tuple{IO,Any,Any}, io, error, trace; options...)
+    try
+        foreach(cause -> print(io, '\n', cause), causes_of(error.msg))
+    catch  # the program's own error is what matters
+    end
+    return nothing
+end

@@ -1,0 +1,70 @@
+-- Asks the `gpushim` executable for what the core does not do. csrc/cli/binding.cpp describes the exchange.
+
+local native = require "gpushim.native"
+
+local command = {}
+
+--- The executable's path, and a list of the loaded libraries' paths.
+function command.process_files()
+  local executable, joined = native.process_files()
+  local libraries, start = {}, 1
+  while start <= #joined do
+    local stop = joined:find("\0", start, true)
+    libraries[#libraries + 1], start = joined:sub(start, stop - 1), stop + 1
+  end
+  return executable, libraries
+end
+
+-- The `bin` of a prefix or of a tree of rocks lies a few folders above this module and its core. Failing that, PATH.
+local function find_executable()
+  local _, libraries = command.process_files()
+  for _, file in ipairs { "/gpushim/native%.so$", "/libgpushim%.so$" } do
+    for _, path in ipairs(libraries) do
+      for _ = 1, path:find(file) and 5 or 0 do
+        path = path:gsub("/[^/]*$", "")
+        local found = io.open(path .. "/bin/gpushim")
+        if found and found:close() then return path .. "/bin/gpushim" end
+      end
+    end
+  end
+  return "gpushim"
+end
+
+local function quoted(word)
+  return "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
+local function decode(words, start)
+  local stop = words:find("\0", start, true)
+  local kind, rest = words:sub(start, start), words:sub(start + 1, stop - 1)
+  start = stop + 1
+  if kind ~= "l" and kind ~= "r" then return ({ t = true, f = false, i = tonumber(rest), s = rest })[kind], start end
+  local items = {}
+  for index = 1, tonumber(rest) do
+    local key = index
+    if kind == "r" then key, start = decode(words, start) end
+    items[key], start = decode(words, start)
+  end
+  return items, start
+end
+
+--- The findings for these arguments, or nil and a message. `ignore` stands in for GPUSHIM_IGNORE.
+function command.ask(arguments, ignore)
+  local executable = find_executable()
+  local line = { ignore and "GPUSHIM_IGNORE=" .. quoted(ignore) or "", quoted(executable), "--binding" }
+  for _, word in ipairs(arguments) do
+    if word:find("\0", 1, true) then return nil, ("%q holds a null byte"):format(word) end
+    line[#line + 1] = quoted(word)
+  end
+  local pipe, problem = io.popen(table.concat(line, " ") .. " 2>&1 </dev/null")
+  if not pipe then return nil, problem end
+  local output = pipe:read("*a") or ""
+  pipe:close()
+  -- The loader or the shell may have spoken first.
+  local start = output:find("r1\0", 1, true)
+  if not start then return nil, ("this needs the `gpushim` command, but %s did not answer: %s"):format(executable, output) end
+  local answer = decode(output, start)
+  return answer.findings, answer.error
+end
+
+return command

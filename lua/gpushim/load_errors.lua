@@ -1,0 +1,68 @@
+-- Adds the cause to the error of a library that did not load, in `require`, `package.loadlib` and `ffi.load`.
+
+local native = require "gpushim.native"
+local command = require "gpushim.command"
+local unpack = table.unpack or unpack
+
+local load_errors = {}
+
+local function with_cause(message, library)
+  if type(message) ~= "string" or not message:find("%.so[.%d]*: ") then return message end
+  -- Programs probe for optional libraries all the time, and that message is plain enough.
+  if message:find(library:match("[^/]*$") .. ": cannot open shared object file", 1, true) then return message end
+  local executable, loaded = command.process_files()
+  local words = { "explain", executable, message, library, unpack(loaded) }
+  local cause = (command.ask(words, native.report().options.ignore) or {})[1]
+  return cause and message .. "\n" .. cause.text or message
+end
+
+-- Whatever goes wrong here, the program gets its own error.
+local function explained(message, library)
+  local ok, longer = pcall(with_cause, message, library)
+  return ok and longer or message
+end
+
+local function wrap_searcher(search)
+  local function pass_on(ok, ...)
+    if ok then return ... end
+    error(explained(..., tostring(...):match("from file '(.-)':\n") or ""), 0)
+  end
+  return function(...) return pass_on(pcall(search, ...)) end
+end
+
+local function wrap_loadlib(loadlib)
+  return function(library, ...)
+    local found, message, step = loadlib(library, ...)
+    if found then return found end
+    return nil, step == "open" and explained(message, library) or message, step
+  end
+end
+
+-- ffi.load makes "libz.so" of "z".
+local function file_for_ffi(name)
+  if name:find("/") then return name end
+  return (name:find("^lib") and "" or "lib") .. name .. (name:find("%.") and "" or ".so")
+end
+
+local function wrap_ffi_load(load)
+  return function(library, ...)
+    local ok, result = pcall(load, library, ...)
+    if ok then return result end
+    error(explained(result, file_for_ffi(tostring(library))), 2)
+  end
+end
+
+function load_errors.install()
+  -- The last two of Lua's own four are for C modules.
+  local searchers = package.searchers or package.loaders or {}
+  for index = 3, #searchers do
+    local search = searchers[index]
+    local is_own = debug and type(search) == "function" and debug.getinfo(search, "S").what == "C"
+    if is_own then searchers[index] = wrap_searcher(search) end
+  end
+  package.loadlib = package.loadlib and wrap_loadlib(package.loadlib)
+  local ffi = package.loaded.ffi or package.preload.ffi and require "ffi"
+  if ffi then ffi.load = wrap_ffi_load(ffi.load) end
+end
+
+return load_errors

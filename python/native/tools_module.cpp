@@ -1,0 +1,142 @@
+// gpushim._tools: csrc/tools and the rules, for Python. It neither links nor loads the core.
+
+#include <pybind11/pybind11.h>
+
+#include "base/usage_error.h"
+#include "convert.h"
+#include "rules/gpu_names.h"
+#include "system/library_file.h"
+#include "tools/child.h"
+#include "tools/ignore.h"
+#include "tools/libraries.h"
+#include "tools/load.h"
+#include "tools/machine.h"
+#include "tools/scan/scan.h"
+
+namespace py = pybind11;
+
+namespace gpushim::python {
+namespace {
+
+using Given = Value::List;
+
+std::optional<std::string> text_if_given(const Value& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.text());
+}
+
+// `python` is from _inside.describe(). Ctrl-C ends the work.
+tools::Context context_for(const Value& python) {
+  tools::Context context(python["package"].text(), python);
+  context.heartbeat = [] {
+    const py::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  };
+  return context;
+}
+
+Options with_option(const std::string& flag, const std::string& value) {
+  Options options;
+  if (const Error error = set_option(options, *option_flagged(flag), value)) throw UsageError(*error);
+  return options;
+}
+
+Value scan(const Given& given) {
+  tools::Context context = context_for(given.at(0));
+  const auto request = tools::make_scan_request(context, given.at(1).texts(), text_if_given(given.at(2)),
+                                                text_if_given(given.at(3)), text_if_given(given.at(4)));
+  tools::ScanResult result = scan_files(context, request);
+  Value::List files;
+  for (const tools::ScannedFile& file : result.files) files.emplace_back(file.record());
+  Fields answer = describe_targets(request);
+  answer.push_back({"findings", to_records(tools::apply_ignore(std::move(result.findings)))});
+  answer.push_back({"files", std::move(files)});
+  return answer;
+}
+
+Value load(const Given& given) {
+  tools::Context context = context_for(given.at(0));
+  const tools::LoadRequest request{given.at(1).texts(), given.at(2).text() == "true",
+                                   std::strtod(given.at(3).text().c_str(), nullptr)};
+  return to_records(tools::apply_ignore(tools::load(context, request).findings));
+}
+
+Value explain_load_error(const Given& given) {
+  tools::Context context = context_for(given.at(0));
+  const tools::Host host{context.python()->executable, true, sys::loaded_libraries()};
+  const auto cause = tools::explain_load_error(context, host, given.at(1).text(), given.at(2).text());
+  return cause ? Value(to_record(*cause)) : Value();
+}
+
+Value probe(const Given& given) {
+  tools::Context context = context_for(given.at(0));
+  const tools::Probe machine = probe_machine(context, static_cast<double>(given.at(1).number()));
+  std::vector<int> archs;
+  for (const driver::Device& device : machine.devices) archs.push_back(device.arch);
+  return Value::List{archs, machine.cuda ? Value(machine.cuda->text()) : Value(), machine.timed_out};
+}
+
+Value ask_program(const Given& given) {
+  tools::Context context = context_for({});
+  const tools::Outcome child =
+      run_child(context, given.at(0).texts(), {static_cast<double>(given.at(1).number()), false, {{"LC_ALL", "C"}}});
+  return Value::List{child.status, child.out + child.err};
+}
+
+Value runs_on(const Given& given) {
+  const auto entry = image::entry_named(given.at(0).text());
+  if (!entry) throw UsageError(given[0].text() + " is not a name such as sm_90a or compute_80");
+  return is_usable(fit(*entry, {static_cast<int>(given.at(1).number()), std::nullopt}));
+}
+
+Value stamp(const Given& given) { return to_record(from_record(given.at(0)).value()); }
+
+Value ignores(const Given& given) {
+  const auto code = Code::find(given.at(1).text());  // a log may hold codes of a later release
+  return code && with_option("ignore", given[0].text()).ignores(*code, given.at(2).text());
+}
+
+Value normalise_option(const Given& given) {
+  return option_flagged(given.at(0).text())->show(with_option(given[0].text(), given.at(1).text()));
+}
+
+// _tools.pyi has their arguments.
+constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const Given&)>>({
+    {"scan", scan},
+    {"load", load},
+    {"explain_load_error", explain_load_error},
+    {"probe", probe},
+    {"ask_program", ask_program},
+    {"parse_gpus", [](const Given& given) -> Value { return rules::parse_gpus(given.at(0).text()); }},
+    {"runs_on", runs_on},
+    {"stamp", stamp},
+    {"ignores", ignores},
+    {"normalise_option", normalise_option},
+    {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).text() == "true"); }},
+    {"to_json", [](const Given& given) -> Value { return given.at(0).json(); }},
+    {"printable", [](const Given& given) -> Value { return printable(given.at(0).text()); }},
+});
+
+py::object call(Value (*function)(const Given&), const py::args& arguments) {
+  const Given given = from_python(arguments).items();
+  Value answer;
+  try {
+    const py::gil_scoped_release released;
+    answer = function(given);
+  } catch (const UsageError& error) {
+    throw py::value_error(printable(error.what()));
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), error.code().message()).ptr());
+    throw py::error_already_set();
+  }
+  return to_python(answer);
+}
+
+}  // namespace
+}  // namespace gpushim::python
+
+PYBIND11_MODULE(_tools, module, py::mod_gil_not_used()) {
+  module.attr("SCHEMA") = gpushim::schema;
+  for (const auto& [name, function] : gpushim::python::functions) {
+    module.def(name, [run = function](const py::args& arguments) { return gpushim::python::call(run, arguments); });
+  }
+}

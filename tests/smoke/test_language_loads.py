@@ -1,0 +1,142 @@
+"""`load` in Lua and Julia, and the cause that they show with a library's load error."""
+
+import pytest
+
+from support.allocators import ROOM_FOR_TLS
+from support.languages import LUAS, julia, lua
+from support.libraries import calling, defining, library
+from support.tools import full_except, system_library
+
+every_lua = pytest.mark.parametrize("interpreter", full_except(LUAS, "luajit"))
+REFUSAL = "cannot allocate memory in static TLS block"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """libmxnet.so links Debian's jemalloc, as MXNet's did. The folder's name would trouble a shell."""
+    folder = tmp_path_factory.mktemp("loads") / "it's $HOME"
+    frees = """#include <stdlib.h>
+        #include <string.h>
+        __attribute__((constructor)) void f(void) { free(strdup(getenv("PATH"))); }"""
+    library(folder / "libmxnet.so", frees, links=[system_library("libjemalloc.so.2")], flags=["-O0", "-fno-builtin"])
+    library(folder / "libgood.so", defining("good") + "int luaopen_libgood(void* lua) { return 0; }")
+    library(folder / "libuser.so", calling("good"), links=[folder / "libgood.so"])
+    library(folder / "libmodule.so", calling("lua_pushnil"))
+    (folder / "notes.txt").write_text("notes")
+    return folder
+
+
+@every_lua
+def test_luas_load(interpreter, folder):
+    code = """
+    local gpushim = require "gpushim"
+    local folder = os.getenv("FOLDER") .. "/"
+    local function try(name, options)
+      local ok, found = pcall(gpushim.load, name and folder .. name, options)
+      print(not ok and found or found[1] and tostring(found[1]):match("%a+%b[]") or "loads")
+      return found
+    end
+    print(try("libmxnet.so")[1].details.bytes > 2000)
+    try "libgood.so"
+    try "libuser.so"
+    try("libuser.so", { after = folder .. "libgood.so", timeout = 5.5, deepbind = true })
+    try "notes.txt"
+    try "libmodule.so"
+    try("libgood.so", { deep = true })
+    try("libgood.so", { timeout = "soon" })
+    try "a\\0b"
+    try()
+    """
+    expected = ["error[static-tls]", "true", "loads", "error[missing-library]", "loads", "notes.txt: ", "interpreter"]
+    expected += ['"deep" is not an option', "number of seconds", "null byte", "as a string"]
+    result = lua(code, interpreter=interpreter, FOLDER=folder)
+    assert [words for words, line in zip(expected, result.stdout.splitlines()) if words in line] == expected, result
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        'require("ffi").load(folder .. "/NAME.so")',
+        'assert(package.loadlib(folder .. "/NAME.so", "luaopen_libgood"))',
+        'package.cpath = folder .. "/?.so"; require "NAME"',
+    ],
+)
+@every_lua
+def test_lua_shows_the_cause_after_its_own_error(interpreter, statement, folder):
+    def attempt(name, first='require "gpushim"', **variables):
+        body = statement.replace("NAME", name)
+        code = f'{first}; local folder = os.getenv("FOLDER"); print(pcall(function() {body} end))'
+        return lua(code, interpreter="luajit" if "ffi" in body else interpreter, FOLDER=folder, **variables).stdout
+
+    bare, watched = attempt("libmxnet", first="local _"), attempt("libmxnet")
+    assert (REFUSAL in bare, watched.startswith(f"{bare}gpushim: error[static-tls]: libjemalloc")) == (True, True), (
+        watched
+    )
+    assert attempt("libmxnet", GPUSHIM="off") == attempt("libmxnet", GPUSHIM_IGNORE="static-tls") == bare
+    assert "error[missing-library]" in attempt("libuser")
+    assert attempt("libgood") == "true\n"
+    assert attempt("libabsent").splitlines()[0] == attempt("libabsent", first="local _").splitlines()[0]
+    assert "gpushim: " not in attempt("libabsent")
+
+
+def test_lua_keeps_its_error_when_the_command_is_out_of_reach(folder):
+    code = """
+    local gpushim = require "gpushim"
+    io.open = function() end
+    print(select(2, package.loadlib(os.getenv("FOLDER") .. "/libmxnet.so", "*")))
+    print(pcall(gpushim.load, "libm.so.6"))
+    """
+    refusal, failure = lua(code, FOLDER=folder, PATH="/absent").stdout.splitlines()[:2]
+    assert (refusal.endswith(f"{REFUSAL}\topen"), "needs the `gpushim` command" in failure) == (True, True)
+
+
+def test_luas_load_sees_what_deep_binding_does(folder):
+    code = """
+    for _, deepbind in ipairs { false, true } do
+      local found = require("gpushim").load(os.getenv("FOLDER") .. "/libmxnet.so", { deepbind = deepbind })
+      print(found[1].severity, found[1].code)
+    end
+    """
+    assert lua(code, FOLDER=folder, **ROOM_FOR_TLS).stdout.split() == [
+        "warning",
+        "allocator-mismatch",
+        "error",
+        "allocator-mismatch",
+    ]
+
+
+@pytest.mark.full
+def test_julias_load(folder):
+    code = """
+    using GPUShim
+    cd(ENV["FOLDER"])
+    codes(name; options...) = println(["$(one.severity) $(one.code)" for one in GPUShim.load(name; options...)]...)
+    codes("libmxnet.so")
+    codes("libgood.so"; timeout=nothing)
+    codes("libuser.so")
+    codes("libuser.so"; after="libgood.so", timeout=5.5)
+    try codes("notes.txt") catch error; println(typeof(error)) end
+    ENV["GLIBC_TUNABLES"] = "glibc.rtld.optional_static_tls=16384"
+    codes("libmxnet.so")
+    codes("libmxnet.so"; deepbind=false)
+    """
+    result = julia(code, FOLDER=folder)
+    expected = ["error static-tls", "", "error missing-library", "", "ArgumentError"]
+    expected += ["error allocator-mismatch", "warning allocator-mismatch"]
+    assert result.stdout.splitlines() == expected, result
+
+
+@pytest.mark.full
+def test_julia_shows_the_cause_under_an_uncaught_error(folder):
+    def shown(statement, **variables):
+        return julia(
+            f'using GPUShim, Libdl; path = ENV["FOLDER"] * "/libmxnet"; {statement}', FOLDER=folder, **variables
+        )
+
+    for statement in ["dlopen(path)", 'include_string(Main, "ccall((:f, $(repr(path))), Cvoid, ())")']:
+        error, _, cause = shown(statement).stderr.partition("\ngpushim: error[static-tls]: ")
+        assert (REFUSAL in error, "--allocator jemalloc" in cause) == (True, True), error
+    assert "gpushim: " not in shown("dlopen(path)", GPUSHIM="off").stderr
+    assert "gpushim: " not in shown('error("something else")').stderr
+    caught = shown("try dlopen(path) catch error; showerror(stdout, error) end")
+    assert (caught.stdout.endswith(REFUSAL), caught.stderr) == (True, "")
