@@ -5,6 +5,7 @@
 #include "base/usage_error.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "options/options.h"
 
 namespace gpushim::cli {
 namespace {
@@ -32,6 +33,11 @@ std::string usage_of(const Command& command) {
   std::exit(2);
 }
 
+bool looks_like_flag(std::string_view word) {
+  return word.size() > 1 && word[0] == '-' && !contains(word, " ") &&
+         word.find_first_not_of("0123456789.", 1) != word.npos;
+}
+
 }  // namespace
 
 Words Arguments::all(std::string_view flag) const {
@@ -50,6 +56,7 @@ std::optional<std::string> Arguments::last(std::string_view flag) const {
 double Arguments::seconds(std::string_view flag, double otherwise) const {
   if (!has(flag)) return otherwise;
   const std::string text(trim(*last(flag)));
+  if (const auto milliseconds = parse_milliseconds(text)) return *milliseconds / 1e3;
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
   if (text.empty() || *end != '\0')
@@ -78,6 +85,9 @@ Arguments parse_arguments(const Command& command, std::span<char*> words) {
       arguments.in_order.push_back({"", optarg});
       continue;
     }
+    // As in `--log $UNSET --strict`, which must not lose the second flag.
+    if (optarg != nullptr && optarg == argv[optind - 1] && looks_like_flag(optarg))
+      refuse(command, cat(argv[at], " needs a value"));
     Argument given{command.flags[found - first_flag].name, optarg != nullptr ? optarg : "on", contains(argv[at], "=")};
     const bool may_take_next = options[found - first_flag].has_arg == optional_argument && optarg == nullptr;
     if (may_take_next && optind < count && argv[optind][0] != '-') given.value = argv[optind++];

@@ -36,14 +36,15 @@ int dispatch(const std::string& name, std::span<char*> words) {
     }
     return command.run(context, parse_arguments(command, words));
   }
+  const auto abbreviates = [&](std::string_view flag) { return name.size() > 2 && flag.starts_with(name); };
   if (name == tools::child_flag) {
     tools::run_as_child(Words(words.begin(), words.end()));
   } else if (name == "--binding") {
     std::signal(SIGCHLD, SIG_DFL);
     serve_binding(context, Words(words.begin(), words.end()));
-  } else if (name == "--version") {
+  } else if (abbreviates("--version")) {
     say("gpushim " GPUSHIM_VERSION);
-  } else if (name == "--help" || name == "-h") {
+  } else if (abbreviates("--help") || name == "-h") {
     show_commands();
   } else {
     const std::string cause = name.empty() ? "a command is needed" : in_quotes(printable(name)) + " is not a command";

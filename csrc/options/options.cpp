@@ -53,28 +53,6 @@ std::optional<double> parse_decimal(std::string_view number) {
   return digits / divisor;
 }
 
-// "30", "30s", "1m30s", or "1 minute, 30 seconds" as Julia prints it.
-std::optional<double> parse_milliseconds(std::string_view text) {
-  constexpr std::string_view numeric = "0123456789.";
-  if (const auto seconds = text.find_first_not_of(numeric) == text.npos ? parse_decimal(text) : std::nullopt) {
-    return *seconds * 1e3;
-  }
-  double total = 0;
-  do {
-    const std::string_view number = text.substr(0, text.find_first_not_of(numeric));
-    text.remove_prefix(number.size());
-    std::string_view unit = text.substr(0, text.find_first_of(numeric));
-    text.remove_prefix(unit.size());
-    unit = trim(unit);
-    if (!text.empty() && unit.ends_with(',')) unit.remove_suffix(1);
-    const auto amount = parse_decimal(number);
-    const auto scale = unit_in_ms(lower(unit));
-    if (!amount || !scale) return std::nullopt;
-    total += *amount * *scale;
-  } while (!text.empty());
-  return total;
-}
-
 Error parse_retry(Options& options, std::string_view value) {
   if (const auto on = parse_switch(value); on && value != "1") {  // 1 is a second
     options.retry = *on ? Options().retry : milliseconds(0);
@@ -242,6 +220,27 @@ Finding bad_option(std::string_view name, std::string_view value, std::string su
 }
 
 }  // namespace
+
+std::optional<double> parse_milliseconds(std::string_view text) {
+  constexpr std::string_view numeric = "0123456789.";
+  if (const auto seconds = text.find_first_not_of(numeric) == text.npos ? parse_decimal(text) : std::nullopt) {
+    return *seconds * 1e3;
+  }
+  double total = 0;
+  do {
+    const std::string_view number = text.substr(0, text.find_first_not_of(numeric));
+    text.remove_prefix(number.size());
+    std::string_view unit = text.substr(0, text.find_first_of(numeric));
+    text.remove_prefix(unit.size());
+    unit = trim(unit);
+    if (!text.empty() && unit.ends_with(',')) unit.remove_suffix(1);
+    const auto amount = parse_decimal(number);
+    const auto scale = unit_in_ms(lower(unit));
+    if (!amount || !scale) return std::nullopt;
+    total += *amount * *scale;
+  } while (!text.empty());
+  return total;
+}
 
 std::optional<bool> parse_switch(std::string_view value) {
   const std::string word = lower(value);

@@ -44,6 +44,9 @@ struct OptionSpec {
 // 1, true, yes or on, and their opposites, in any letter case.
 std::optional<bool> parse_switch(std::string_view value);
 
+// "30", "30s", "1m30s", or "1 minute, 30 seconds" as Julia prints it.
+std::optional<double> parse_milliseconds(std::string_view text);
+
 std::span<const OptionSpec> option_table();
 const OptionSpec* option_flagged(std::string_view flag);
 

@@ -50,6 +50,9 @@ void start_cuda() {
 
 // As load() in python/gpushim/_inside.py, for libraries that need no Python.
 void load_libraries(bool deepbind, std::span<const std::string> targets) {
+  // Every interpreter has these, so libraries get away with not linking them.
+  for (const char* part : {"libm.so.6", "libdl.so.2", "libpthread.so.0", "libutil.so.1"})
+    dlopen(part, RTLD_NOW | RTLD_GLOBAL);
   for (const std::string& target : targets) {
     answer({{"loading", &target - targets.data()}, {"held", sys::loaded_libraries()}});
     if (dlopen(target.c_str(), RTLD_NOW | (deepbind && &target == &targets.back() ? RTLD_DEEPBIND : 0)) == nullptr) {

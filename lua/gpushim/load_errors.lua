@@ -6,14 +6,22 @@ local unpack = table.unpack or unpack
 
 local load_errors = {}
 
+-- By message, since a program may probe for one library again and again.
+local explanations = {}
+
 local function with_cause(message, library)
   if type(message) ~= "string" or not message:find("%.so[.%d]*: ") then return message end
-  -- Programs probe for optional libraries all the time, and that message is plain enough.
-  if message:find(library:match("[^/]*$") .. ": cannot open shared object file", 1, true) then return message end
-  local executable, loaded = command.process_files()
-  local words = { "explain", executable, message, library, unpack(loaded) }
-  local cause = (command.ask(words, native.report().options.ignore) or {})[1]
-  return cause and message .. "\n" .. cause.text or message
+  -- The library is absent, or is no Lua module. Programs probe for both, and Lua's words are plain enough.
+  local absent = library:match("[^/]*$") .. ": cannot open shared object file"
+  if message:find(absent, 1, true) or message:find("undefined symbol: luaopen_", 1, true) then return message end
+  local key = library .. message
+  if not explanations[key] then
+    local executable, loaded = command.process_files()
+    local words = { "explain", executable, message, library, unpack(loaded) }
+    local cause = (command.ask(words, native.report().options.ignore) or {})[1]
+    explanations[key] = cause and message .. "\n" .. cause.text or message
+  end
+  return explanations[key]
 end
 
 -- Whatever goes wrong here, the program gets its own error.
@@ -61,8 +69,9 @@ function load_errors.install()
     if is_own then searchers[index] = wrap_searcher(search) end
   end
   package.loadlib = package.loadlib and wrap_loadlib(package.loadlib)
-  local ffi = package.loaded.ffi or package.preload.ffi and require "ffi"
-  if ffi then ffi.load = wrap_ffi_load(ffi.load) end
+  -- Outside LuaJIT, a module of that name is the program's own.
+  local has_ffi, ffi = pcall(function() return package.loaded.jit and require "ffi" end)
+  if has_ffi and ffi then ffi.load = wrap_ffi_load(ffi.load) end
 end
 
 return load_errors

@@ -53,7 +53,7 @@ def load(
     seconds: object = LONGEST_TIMEOUT if timeout is None else timeout
     if not isinstance(seconds, Real):
         raise ValueError(f"the time-out must be a number of seconds, not {timeout!r}")
-    targets = [*_names_in(() if after is None else after), os.fsdecode(library)]
+    targets = [*_names_in(() if after is None else after), *_names_in([library])]
     return list(map(Finding.from_dict, _tools.load(this_python(), targets, bool(deepbind), str(float(seconds)))))
 
 

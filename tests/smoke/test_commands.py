@@ -34,6 +34,9 @@ def test_run_covers_children_and_needs_no_double_dash():
         (["run"], 2, "no command was given"),
         (["run", "--retry", "soon", "--", "true"], 2, "expected a time such as 500ms"),
         (["run", "--strict", "no-kernel-imag", "--", "true"], 2, "did you mean no-kernel-image?"),
+        (["run", "--log", "--", "true"], 2, "--log needs a value"),
+        (["run", "--log", "--strict", "--", "true"], 2, "--log needs a value"),
+        (["run", "--retry", "-1", "--", "true"], 2, "expected a time such as 500ms"),
         (["run", "--", "no-such-command"], 127, "no-such-command: No such file"),
         (["run", "--", "/etc/passwd"], 126, "Permission denied"),
         (["explain", "no-kernal-image"], 2, "did you mean no-kernel-image?"),
@@ -72,6 +75,10 @@ def test_run_leaves_signals_as_they_were(trap):
         for runner in ([], [EXECUTABLE, "run", "--"])
     )
     assert (watched, int(bare.split()[-1], 16) >> 12 & 1) == (bare, bool(trap))
+
+
+def test_a_flag_may_be_cut_short():
+    assert (cli("--ver").stdout[:8], cli("--he").stdout[:6]) == ("gpushim ", "usage:")
 
 
 def test_path():

@@ -79,6 +79,17 @@ def test_lua_shows_the_cause_after_its_own_error(interpreter, statement, folder)
     assert "gpushim: " not in attempt("libabsent")
 
 
+@every_lua
+def test_lua_adds_nothing_to_a_library_that_is_no_module(interpreter, folder):
+    code = """
+    package.preload.ffi = function() error "this is the program's own" end
+    require "gpushim"
+    package.cpath = os.getenv("FOLDER") .. "/libgood.so"
+    print(pcall(require, "other"))
+    """
+    assert lua(code, interpreter=interpreter, FOLDER=folder).stdout.endswith("undefined symbol: luaopen_other\n")
+
+
 def test_lua_keeps_its_error_when_the_command_is_out_of_reach(folder):
     code = """
     local gpushim = require "gpushim"
@@ -108,13 +119,13 @@ def test_luas_load_sees_what_deep_binding_does(folder):
 @pytest.mark.full
 def test_julias_load(folder):
     code = """
-    using GPUShim
+    using Dates, GPUShim
     cd(ENV["FOLDER"])
     codes(name; options...) = println(["$(one.severity) $(one.code)" for one in GPUShim.load(name; options...)]...)
     codes("libmxnet.so")
     codes("libgood.so"; timeout=nothing)
     codes("libuser.so")
-    codes("libuser.so"; after="libgood.so", timeout=5.5)
+    codes("libuser.so"; after="libgood.so", timeout=Second(5))
     try codes("notes.txt") catch error; println(typeof(error)) end
     ENV["GLIBC_TUNABLES"] = "glibc.rtld.optional_static_tls=16384"
     codes("libmxnet.so")

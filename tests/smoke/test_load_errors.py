@@ -141,6 +141,10 @@ def test_a_symbol_that_is_loaded_but_not_linked(tmp_path):
     assert "none of its dependencies" in refusal("missing-symbol", app)["summary"]
 
 
+def test_a_library_may_count_on_the_hosts_libm(tmp_path):
+    assert_loads(library(tmp_path / "libunlinked.so", "double cos(double); double f(double x) { return cos(x); }"))
+
+
 def test_static_tls_of_an_allocator_warns_of_what_comes_next(tmp_path):
     source = "#include <stdlib.h>\n__attribute__((constructor)) void f(void) { void* volatile p = malloc(1); free(p); }"
     plugin = library(tmp_path / "libplugin.so", source, links=[system_library("libjemalloc.so.2")])

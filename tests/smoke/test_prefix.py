@@ -84,7 +84,7 @@ def test_the_command_needs_no_python(prefix, tmp_path):
 def test_the_command_tests_pass_against_a_prefix_with_python(tmp_path):
     succeed("cmake", "--install", PACKAGE.parents[1], "--prefix", tmp_path / "first")
     moved = Path(shutil.move(tmp_path / "first", tmp_path / "prefix"))
-    assert "no logs" in run(moved / "bin/gpushim", "report", moved / "include", PYTHONPATH=None).stderr
+    assert "No records" in run(moved / "bin/gpushim", "report", moved / "include", PYTHONPATH=None).stdout
     check_commands(moved / "bin/gpushim", sys.executable, moved / "lib/gpushim/python")
 
 

@@ -224,6 +224,7 @@ def test_an_archive_that_is_not_opened_is_named_and_fails_a_gate(name, tmp_path,
     listed, gated = Scanned(tmp_path, "--gpu=90"), Scanned(tmp_path, "--gpu=90", "--require=native")
     assert (listed.status, listed.said) == (0, [("warning", "invalid-image", name)])
     assert (gated.status, gated.said) == (1, [("error", "invalid-image", name)])
+    assert Scanned(good, tmp_path / name, "--gpu=90").said == listed.said
     assert "unpack it" in gated.findings[0]["help"]
 
 

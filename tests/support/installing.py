@@ -129,6 +129,6 @@ def check_modules_languages(start, prefix, options):
         module unload gpushim
         [ "$(settings)" = "$before" ] && echo restored
     """
-    for own in [{}, {"LUA_PATH": "./?.lua", "LUA_CPATH_5_4": ";;", "JULIA_LOAD_PATH": "@stdlib"}]:
+    for own in [{}, {"LUA_PATH": "/a/?.lua;;", "LUA_CPATH_5_4": "/a/?.so", "JULIA_LOAD_PATH": "/a:@stdlib"}]:
         result = run("bash", "-c", script, **options, **own)
         assert result.stdout.split() == ["1", f"{prefix}/lib/libgpushim.so", "0", "0", "0", "restored"], result

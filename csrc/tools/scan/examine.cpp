@@ -93,10 +93,10 @@ class Examiner {
   void closed_archive() {
     result.unread = true;
     // Many Python packages keep their data so.
-    const bool is_likely_data = request_.paths.empty() || input_.wheel || package();
-    fail(is_gate() || input_.is_named() ? Severity::error
-         : is_likely_data               ? Severity::note
-                                        : Severity::warning,
+    const bool is_likely_data = !input_.is_named() && (request_.paths.empty() || input_.wheel || package());
+    fail(is_gate()        ? Severity::error
+         : is_likely_data ? Severity::note
+                          : Severity::warning,
          "is an archive, which was not opened", "if it may hold GPU code, unpack it and scan the result");
   }
 
