@@ -1,4 +1,5 @@
 import os
+from typing import Any, ClassVar
 
 from setuptools import Command, find_packages, setup
 
@@ -6,7 +7,7 @@ from setuptools import Command, find_packages, setup
 class CopyExecutable(Command):
     """Stands in for build_scripts, which takes every script for text. `gpushim` on PATH is the executable itself."""
 
-    user_options = []  # noqa: RUF012
+    user_options: ClassVar[list[Any]] = []
 
     def initialize_options(self) -> None:
         self.build_dir = self.executable = self.force = None
@@ -19,7 +20,7 @@ class CopyExecutable(Command):
 
     def run(self) -> None:
         self.run_command("build_cmake")
-        places = [self.get_finalized_command("build_py").build_lib, "python"]  # type: ignore[attr-defined]
+        places = [self.get_finalized_command("build_py").build_lib, "python"]
         built = next(filter(os.path.exists, (os.path.join(place, "gpushim/bin/gpushim") for place in places)))
         self.mkpath(str(self.build_dir))
         self.copy_file(built, str(self.build_dir))

@@ -113,7 +113,8 @@ void show_findings(const std::vector<Finding>& findings) {
       groups[place].second.push_back(printable(file_name(finding.detail("file"))));
     }
   }
-  std::ranges::stable_partition(groups, [](const auto& group) { return group.first->severity != Severity::note; });
+  std::stable_partition(groups.begin(), groups.end(),
+                        [](const auto& group) { return group.first->severity != Severity::note; });
   for (const auto& [first, others] : groups) {
     say('\n' + shown(*first));
     if (others.empty()) continue;

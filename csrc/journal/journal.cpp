@@ -115,7 +115,7 @@ void print_record(Code code, const std::string& cause, const Value& record) {
 bool is_printed(Severity severity) { return options().print && severity >= *options().print; }
 
 void log_record(const Value& entry) {
-  const std::string& directory = options().log;
+  const std::string directory = options().log.value_or("");
   const Error error = directory.empty() ? Error() : append_to_log(directory, entry.json());
   // Once, or the finding below would fail to be logged in its turn, without end.
   if (!error || !store.lock()->events.insert("unwritable " + directory).second) return;
@@ -227,7 +227,7 @@ void deliver_held() {
 }
 
 void log_event(std::string_view event, const Fields& details) {
-  const std::string& directory = options().log;
+  const std::string directory = options().log.value_or("");
   if (directory.empty() || !store.lock()->events.insert(cat(directory, event, Value(details).json())).second) return;
   Fields entry = {{"schema", schema}, {"event", event}};
   add_identity(entry);

@@ -1,7 +1,7 @@
 #include "loader/inventory.h"
 
 #include <algorithm>
-#include <ranges>
+#include <iterator>
 
 #include "base/shield.h"
 #include "loader/core_object.h"
@@ -61,7 +61,8 @@ std::vector<const Object*> Inventory::gone_anywhere(const link_map* last_old) {
   for (const link_map* map = last_old; map != nullptr; map = map->l_prev)
     staying += objects_.move_to_front(map) ? 1 : 0;
   std::vector<const Object*> gone;
-  for (const Object& object : objects_.all() | std::views::drop(staying)) gone.push_back(&object);
+  const auto& all = objects_.all();
+  for (auto object = std::next(all.begin(), staying); object != all.end(); ++object) gone.push_back(&*object);
   return gone;
 }
 

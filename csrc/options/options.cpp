@@ -151,7 +151,7 @@ std::string show_ignore(const Options& options) {
 
 Error parse_log(Options& options, std::string_view value) {
   if (const auto on = parse_switch(value)) {
-    options.log.clear();
+    options.log.reset();
     return *on ? "expected the path of a directory" : Error();
   }
   if (value == "~" || value.starts_with("~/")) {
@@ -182,7 +182,7 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"ignore", "GPUSHIM_IGNORE", "CODE or CODE:FILE-GLOB, comma-separated: lowered to notes", parse_ignore,
      show_ignore},
     {"log", "GPUSHIM_LOG", "directory in which each process keeps a JSON Lines file", parse_log,
-     [](const Options& options) { return options.log; }},
+     [](const Options& options) { return options.log.value_or(""); }},
 });
 
 // Files of variables, such as Docker's, keep the quotes that a shell would remove.

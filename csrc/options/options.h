@@ -26,7 +26,8 @@ struct Options {
   std::optional<Severity> print = Severity::warning;
   bool json = false;
   std::vector<Ignore> ignore;
-  std::string log;  // absolute, so that a later chdir does not move it
+  // Absolute, so that a later chdir does not move it. Optional, as not every compiler can make a string a constant.
+  std::optional<std::string> log;
 
   [[nodiscard]] bool ignores(Code code, const std::string& file) const;
   [[nodiscard]] bool strict_about(Code code) const;

@@ -20,6 +20,7 @@ using nvml::Process;
 constexpr unsigned max_processes = 1024;
 constexpr size_t max_named = 5;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it names a type
 #define NVML(library, function) reinterpret_cast<nvml::function*>(dlsym(library, #function))
 
 template <class Function, class... Args>

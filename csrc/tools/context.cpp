@@ -67,7 +67,8 @@ Context::Context() : command_(sys::real_path("/proc/self/exe")) {
   // A pip install into a conda environment may lie beside another release's prefix, so its own package comes first.
   for (const std::string& site : {cat("/lib", python, "/site-packages"), cat("/lib64", python, "/site-packages"),
                                   cat("/lib", python, "/dist-packages"), std::string()}) {
-    if (core_.empty() && sys::exists(root + site + in_package)) core_ = sys::real_path(root + site + in_package);
+    const std::string path = cat(root, site, in_package);
+    if (core_.empty() && sys::exists(path)) core_ = sys::real_path(path);
   }
   Paths directories = {root + "/" GPUSHIM_LIBDIR, root + "/lib", bin};
   for (const std::string& lua : core_.empty() ? sys::list_directory(root + "/lib/lua") : Paths()) {
