@@ -49,7 +49,11 @@ void become(const Words& words) {
   for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
-  const int error = errno;
+  int error = errno;
+  // execvp also says this of a command that is nowhere, when a directory on PATH is closed to the user.
+  const auto holds_it = [&](std::string_view directory) { return sys::exists(cat(directory, '/', words[0])); };
+  if (error == EACCES && !contains(words[0], "/") && std::ranges::none_of(split(environment("PATH"), ":"), holds_it))
+    error = ENOENT;
   throw UsageError(cat(words[0], ": ", sys::error_text(error)), error == ENOENT ? 127 : 126);  // as a shell does
 }
 

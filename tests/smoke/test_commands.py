@@ -1,6 +1,7 @@
 """run, path and explain."""
 
 import json
+import os
 import re
 
 import pytest
@@ -47,6 +48,14 @@ def test_bad_usage_names_its_cause(arguments, status, words):
     result = cli(*arguments)
     assert (result.status, result.stdout) == (status, "")
     assert words in result.stderr
+
+
+def test_a_closed_directory_on_path_does_not_hide_that_a_command_is_missing(tmp_path):
+    (tmp_path / "closed").mkdir(0)
+    (tmp_path / "plain").touch()
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    command = [*as_a_user, "env", f"PATH={tmp_path}/closed:{tmp_path}", *COMMAND, "run"]
+    assert [run(*command, name).status for name in ("absent", "plain")] == [127, 126]
 
 
 def test_run_starts_a_script_without_a_first_line(tmp_path):

@@ -15,7 +15,7 @@ from .tools import TOOLS, program
 ELSEWHERE = {
     "PYTHONPATH": None,
     "CUDA_HOME": None,
-    "PATH": os.pathsep.join(folder for folder in os.get_exec_path() if not Path(folder, "nvcc").exists()),
+    "PATH": os.pathsep.join(folder for folder in os.get_exec_path() if not os.path.exists(f"{folder}/nvcc")),
     "CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(),
 }
 
