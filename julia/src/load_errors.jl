@@ -1,5 +1,5 @@
-# Shows the cause under the error of a library that did not load. Nothing is done until that error is shown, so a program
-# that catches it pays nothing.
+# Shows the cause under the error of a library that did not load. Nothing is done until that error is shown, so a
+# program that catches it pays nothing.
 
 function causes_of(message::AbstractString)
     asked = match(r"could not load library \"(.*)\"", message)

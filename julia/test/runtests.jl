@@ -45,7 +45,7 @@ using Test
         @test endswith(repr(MIME("text/plain"), [found]), repr(found))
         @test found == deepcopy(found)
         @test length(Set([found, deepcopy(found)])) == 1
-        @test found != Finding(1, "no-driver", "error", "no driver", "install one", 2, "", "n17", 42, 0, "7", Dict(), text)
+        @test found != Finding(1, "no-driver", "error", "no driver", "", 1, "", "n17", 42, 0, "7", Dict(), text)
         @test VERSION < v"1.11" || Base.ispublic(GPUShim, :CheckError)
     end
 end

@@ -62,7 +62,9 @@ function command.ask(arguments, ignore)
   pipe:close()
   -- The loader or the shell may have spoken first.
   local start = output:find("r1\0", 1, true)
-  if not start then return nil, ("this needs the `gpushim` command, but %s did not answer: %s"):format(executable, output) end
+  if not start then
+    return nil, ("this needs the `gpushim` command, but %s did not answer: %s"):format(executable, output)
+  end
   local answer = decode(output, start)
   return answer.findings, answer.error
 end
