@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from support.installing import ELSEWHERE, check_installation, copy_sources, install_with_pip, succeed
+from support.installing import ELSEWHERE, check_installation, copy_sources, install_with_pip, make_repository, succeed
 from support.languages import python
-from support.tools import program
 
 
 @pytest.fixture
@@ -34,9 +33,7 @@ def test_an_sdist_on_the_oldest_python_and_build_tools(source, tmp_path, python3
 
 
 def test_a_git_url(source, tmp_path):
-    git = [program("git"), "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in [["init"], ["add", "."], ["commit", "-m", "Snapshot"]]:
-        succeed(*git, *command)
+    make_repository(source)
     programs = install_with_pip(tmp_path, "--no-cache-dir", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     check_installation(programs, tmp_path / "cache")

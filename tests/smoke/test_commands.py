@@ -1,12 +1,11 @@
 """run, path and explain."""
 
 import json
-import os
 import re
 
 import pytest
 
-from support.process import COMMAND, CORE, EXECUTABLE, ROOT, SELFTEST, STAND_IN, cli, run
+from support.process import AS_A_USER, COMMAND, CORE, EXECUTABLE, ROOT, SELFTEST, STAND_IN, cli, run
 
 
 def test_run_passes_its_flags_as_variables(tmp_path):
@@ -53,8 +52,7 @@ def test_bad_usage_names_its_cause(arguments, status, words):
 def test_a_closed_directory_on_path_does_not_hide_that_a_command_is_missing(tmp_path):
     (tmp_path / "closed").mkdir(0)
     (tmp_path / "plain").touch()
-    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    command = [*as_a_user, "env", f"PATH={tmp_path}/closed:{tmp_path}", *COMMAND, "run"]
+    command = [*AS_A_USER, "env", f"PATH={tmp_path}/closed:{tmp_path}", *COMMAND, "run"]
     assert [run(*command, name).status for name in ("absent", "plain")] == [127, 126]
 
 

@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
+from support.installing import make_repository
 from support.languages import HEALTHY, examples, julia
-from support.process import CORE, PACKAGE, ROOT, run
+from support.process import CORE, PACKAGE, ROOT
 from support.tools import program
 
 pytestmark = pytest.mark.full
@@ -29,9 +30,7 @@ def test_pkg_installs_it_without_a_registry_and_its_own_tests_pass(tmp_path, dep
 
 def test_pkg_installs_it_from_a_url(tmp_path, depot):
     shutil.copytree(ROOT / "julia", tmp_path / "repository/julia")
-    git = [program("git"), "-C", tmp_path / "repository", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in [["init"], ["add", "."], ["commit", "-m", "Snapshot"]]:
-        assert run(*git, *command).status == 0
+    make_repository(tmp_path / "repository")
     code = f'using Pkg; Pkg.add(url="file://{tmp_path}/repository", subdir="julia"); {WHICH_CORE}'
     assert julia(code, **depot, LD_LIBRARY_PATH=None, GPUSHIM_ROOT=PACKAGE).stdout == str(CORE)
 

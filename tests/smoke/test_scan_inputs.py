@@ -12,7 +12,7 @@ import pytest
 
 from support.device_code import COMPRESSED, cuda_library, cuda_object, fatbin, image, library_holding, place
 from support.libraries import library
-from support.process import COMMAND, cli, run
+from support.process import AS_A_USER, COMMAND, cli, run
 from support.scanning import Scanned
 
 
@@ -114,8 +114,7 @@ def test_a_file_or_directory_without_permission_is_named(tmp_path, good):
     place(good, tmp_path / "libgood.so")
     place(good, tmp_path / "secret.so").chmod(0)
     (tmp_path / "closed").mkdir(0)
-    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    result = run(*as_a_user, *COMMAND, "scan", tmp_path, "--gpu=90", "--json").json()
+    result = run(*AS_A_USER, *COMMAND, "scan", tmp_path, "--gpu=90", "--json").json()
     assert len(result["files"]) == 1
     summaries = [finding["summary"] for finding in result["findings"]]
     assert summaries == [f"{name} cannot be read: Permission denied" for name in ("closed", "secret.so")]

@@ -36,6 +36,12 @@ def copy_sources(target):
     return target
 
 
+def make_repository(folder):
+    git = [program("git"), "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in [["init"], ["add", "."], ["commit", "-m", "Snapshot"]]:
+        succeed(*git, *command)
+
+
 def install_with_pip(folder, *arguments, interpreter=sys.executable, **options):
     """Makes a virtual environment whose path has a space, installs into it, and returns its `bin`."""
     programs = folder / "my env" / "bin"
