@@ -8,7 +8,6 @@
 
 #include "base/shared.h"
 #include "base/text.h"
-#include "loader/link_maps.h"
 #include "system/files.h"
 #include "system/memory.h"
 
@@ -73,6 +72,15 @@ std::optional<Mapping> file_at(uintptr_t address) {
 std::optional<Mapping> live_file_at(uintptr_t address) {
   auto mapping = file_at(address);
   return mapping && sys::holds_word(mapping->header, *read_at<uint32_t>(ELFMAG, 0)) ? mapping : std::nullopt;
+}
+
+bool while_loaded(const Mapping& mapping, const std::function<bool(Segments)>& use) {
+  bool answer = false;
+  any_loaded([&](uintptr_t base, Segments segments) {
+    if (base == mapping.base) answer = use(segments);
+    return base == mapping.base;
+  });
+  return answer;
 }
 
 std::vector<Mapping> loaded_files() {

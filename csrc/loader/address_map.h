@@ -4,11 +4,13 @@
 // constructor may be waiting for while it holds the loader's.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "elf/loaded.h"
+#include "loader/link_maps.h"
 
 namespace gpushim::loader {
 
@@ -41,8 +43,11 @@ struct Mapping {
 // A library stays listed from its dlclose until the next load.
 std::optional<Mapping> file_at(uintptr_t address);
 // As file_at, but it makes sure that the library is still there, for a system call. It may be closed the moment after,
-// so its memory is for a caller who knows it to be in use, or holds it with any_loaded().
+// so its memory is for a caller who knows it to be in use, or holds it with while_loaded().
 std::optional<Mapping> live_file_at(uintptr_t address);
+// Keeps another thread's dlclose from unmapping the library under `use`, and returns what that returns; false if it is
+// gone. `use` must not call dlopen or dlsym, whose lock a waiting dlclose holds.
+bool while_loaded(const Mapping& mapping, const std::function<bool(Segments)>& use);
 // One for each object.
 std::vector<Mapping> loaded_files();
 // How many of the objects loaded now are not listed, since nothing in their load called the hook.

@@ -105,7 +105,7 @@ def test_another_thread_may_close_a_library_at_any_moment_of_its_check(fate, tmp
     for look in itertools.count(1):
         result = host("unloading", fate, shutil.copy(original, tmp_path / "libclosed.so"), look, preload=True)
         assert (result.status, result.stderr) == (0, ""), look
-        if result.stdout == "kept\n":
+        if result.stdout != "closing\n":
             break
     assert look > 2
 

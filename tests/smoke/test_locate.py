@@ -1,5 +1,6 @@
 """GPUSHIM_LOCATE and `gpushim locate PID`, with the stand-in driver, which dumps what a test has written."""
 
+import itertools
 import os
 import pty
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.device_code import image
+from support.device_code import image, library_exporting
 from support.dumps import Gpu, Warp, dump, faulted_warp, made_up_cubin
 from support.process import CORE, EXECUTABLE, SELFTEST, cli, environment, read_logs, run
 from support.stand_in import PRELUDE, stand_in_nvml, stand_in_uuid, with_driver
@@ -140,6 +141,19 @@ def test_the_owner_is_the_file_that_has_the_kernel(armed, tmp_path):
     assert owner(guilty, other) == (guilty, None)
     assert owner(other) == (None, None)
     assert owner(guilty, other, twin) == (None, [guilty, twin])
+
+
+@pytest.mark.parametrize("compress", ["-Xfatbin=-compress-all", "-Xfatbin=-compress=false"])
+def test_another_thread_may_close_a_library_while_it_is_searched_for_the_kernel(armed, tmp_path, compress):
+    library = library_exporting(tmp_path / "libclosed.so", image=image("sm_90.fatbin", compress).read_bytes())
+    host = build("unloading", "harm/unloading.cpp", "-O1", "-pthread", "-Wl,-z,now")
+    for look in itertools.count(1):
+        result = run(host, "fault", library, look, preload=True, LD_LIBRARY_PATH=SELFTEST, **armed())
+        assert (result.status, result.codes) == (ABORTED, ["kernel-fault", "context-dead"]), look
+        assert result.only("kernel-fault")["details"].get("file") == str(library), look
+        if result.stdout != "closing\n":
+            break
+    assert look > 2
 
 
 def test_an_image_that_was_freed_is_still_traced_to_its_loader(armed):

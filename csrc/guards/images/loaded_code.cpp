@@ -7,7 +7,6 @@
 
 #include "base/stack.h"
 #include "elf/linkage.h"
-#include "loader/link_maps.h"
 #include "loader/load_hook.h"
 #include "loader/object_files.h"
 #include "system/memory.h"
@@ -18,22 +17,12 @@ namespace {
 constexpr size_t max_searched = 64 << 20;  // of one segment
 constexpr size_t max_compared = 4096;
 
-// Keeps another thread's dlclose from unmapping the library under `use`, and returns what that returns.
-bool while_loaded(const loader::Mapping& mapping, const std::function<bool(loader::Segments)>& use) {
-  bool answer = false;
-  loader::any_loaded([&](uintptr_t base, loader::Segments segments) {
-    if (base == mapping.base) answer = use(segments);
-    return base == mapping.base;
-  });
-  return answer;
-}
-
 // Two builds without a build ID can have the same layout, and differ only in their architecture.
 bool has_same_code(const loader::Mapping& mapping, const elf::File& file) {
   const auto* section = file.find(".nv_fatbin");
   if (section == nullptr || (section->header.sh_flags & SHF_ALLOC) == 0) return true;
   const Bytes on_disk = file.contents(*section).value_or(Bytes()).substr(0, max_compared);
-  return while_loaded(mapping, [&](loader::Segments /*segments*/) {
+  return loader::while_loaded(mapping, [&](loader::Segments /*segments*/) {
     return sys::readable(pointer_to<void>(mapping.base + section->header.sh_addr), on_disk.size()) == on_disk;
   });
 }
@@ -137,7 +126,7 @@ Source read_loaded_code(const loader::Mapping& mapping, sys::OpenFiles* hosts_fi
       return Source::file;
     }
   }
-  const bool read = mapping.header != 0 && while_loaded(mapping, [&](loader::Segments segments) {
+  const bool read = mapping.header != 0 && loader::while_loaded(mapping, [&](loader::Segments segments) {
                       return read_memory({mapping.base, segments}, rules::builder_of(mapping.name, {}), watch, use);
                     });
   return read ? Source::memory : Source::none;

@@ -43,16 +43,39 @@ std::set<const image::Entry*> telling_entries(const image::Image& content) {
   return chosen;
 }
 
+void add_kernel_hashes(const image::Entry& entry, const image::Unpack& unpack, std::vector<size_t>& hashes) {
+  const auto code = image::code_of(entry, unpack);
+  const auto names = code ? image::kernel_names(entry.kind, *code, max_noted_kernels) : std::nullopt;
+  if (!names) return;
+  for (const std::string_view name : *names) hashes.push_back(std::hash<std::string_view>()(name));
+}
+
 std::vector<size_t> kernel_hashes(const driver::ImageLoad& load, const image::Unpack& unpack) {
   std::vector<size_t> hashes;
   with_given(load, Text::whole, [&](const Given& given) {
-    for (const image::Entry* entry : telling_entries(given.image)) {
-      const auto code = image::code_of(*entry, unpack);
-      const auto names = code ? image::kernel_names(entry->kind, *code, max_noted_kernels) : std::nullopt;
-      if (!names) continue;
-      for (const std::string_view name : *names) hashes.push_back(std::hash<std::string_view>()(name));
-    }
+    for (const image::Entry* entry : telling_entries(given.image)) add_kernel_hashes(*entry, unpack, hashes);
   });
+  return hashes;
+}
+
+// Empty once `file` is closed. Unpacking calls the loader, so it is done on copies, after the file is let go.
+std::vector<size_t> embedded_kernel_hashes(const void* data, const loader::Mapping& file, const image::Unpack& unpack) {
+  std::vector<std::pair<image::Entry, std::string>> packed;
+  const auto copy_for_later = [&](const image::Entry& entry) -> std::optional<Bytes> {
+    if (entry.unpacked_size <= max_searched_payload) packed.emplace_back(entry, entry.payload);
+    return std::nullopt;
+  };
+  std::vector<size_t> hashes;
+  loader::while_loaded(file, [&](loader::Segments /*segments*/) {
+    const auto now_there = loader::file_at(file.header);
+    const bool is_same = now_there && now_there->fingerprint == file.fingerprint;
+    if (is_same) hashes = kernel_hashes({data, nullptr, nullptr, 0}, copy_for_later);
+    return is_same;
+  });
+  for (auto& [entry, copy] : packed) {
+    entry.payload = copy;
+    add_kernel_hashes(entry, unpack, hashes);
+  }
   return hashes;
 }
 
@@ -91,9 +114,8 @@ std::vector<KernelOwner> owners_of_kernel(const std::string& symbol) {
   sys::Unpacker unpacker(nullptr, max_searched_payload);
   std::set<uintptr_t> found_in;
   for (const auto& [data, file] : known.embedded) {
-    const auto now_there = loader::live_file_at(file.header);
-    if (found_in.contains(file.header) || !now_there || now_there->fingerprint != file.fingerprint) continue;
-    if (std::ranges::count(kernel_hashes({data, nullptr, nullptr, 0}, unpacker.as_function()), wanted) == 0) continue;
+    if (found_in.contains(file.header)) continue;
+    if (std::ranges::count(embedded_kernel_hashes(data, file, unpacker.as_function()), wanted) == 0) continue;
     found_in.insert(file.header);
     owners.insert({file.path(), Place::embedded});
   }
