@@ -1,14 +1,12 @@
 """`gpushim doctor` on a PyTorch environment, against importing PyTorch. The stand-in driver leaves out the GPU test."""
 
-from importlib.util import find_spec
-
 from bench.timing import interleaved
-from support.libraries import from_pypi, on_python_path
+from support.libraries import on_python_path, site_with_torch
 from support.process import SELFTEST, cli, python
 
 
 def main():
-    variables = {} if find_spec("torch") else {"PYTHONPATH": on_python_path(from_pypi("torch==2.11.0"))}
+    variables = {"PYTHONPATH": on_python_path(site_with_torch())}
 
     def doctor():
         result = cli("doctor", LD_LIBRARY_PATH=SELFTEST, **variables)

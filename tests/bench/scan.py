@@ -8,11 +8,10 @@ import statistics
 import subprocess
 import tempfile
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 
 from support.device_code import fatbin, library_holding
-from support.libraries import from_pypi
+from support.libraries import site_with_torch
 from support.process import EXECUTABLE, STAND_IN, cli, environment, python
 from support.tools import tool_file
 
@@ -107,8 +106,7 @@ def live_check(site):
 
 
 def main():
-    own = find_spec("torch")
-    site = Path(own.origin).parents[1] if own else from_pypi("torch==2.11.0")
+    site = site_with_torch()
     live_check(site)
     with tempfile.TemporaryDirectory() as scratch:
         growth_and_memory(site, Path(scratch))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,12 @@ def from_pypi(*requirements):
         if subprocess.run(command).returncode != 0:
             pytest.skip(f"{' and '.join(requirements)} cannot be installed")
     return site
+
+
+def site_with_torch():
+    """This Python's own, or else a download."""
+    own = find_spec("torch")
+    return Path(own.origin).parents[1] if own else from_pypi("torch==2.11.0")
 
 
 def real_nvjitlink(release):
