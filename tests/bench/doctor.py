@@ -1,12 +1,12 @@
 """`gpushim doctor` on a PyTorch environment, against importing PyTorch. The stand-in driver leaves out the GPU test."""
 
 from bench.timing import interleaved
-from support.libraries import on_python_path, site_with_torch
+from support.libraries import variables_for_torch
 from support.process import SELFTEST, cli, python
 
 
 def main():
-    variables = {"PYTHONPATH": on_python_path(site_with_torch())}
+    variables = variables_for_torch()
 
     def doctor():
         result = cli("doctor", LD_LIBRARY_PATH=SELFTEST, **variables)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from support.allocators import host, plugin
-from support.libraries import on_python_path, site_with_torch
+from support.libraries import variables_for_torch
 from support.process import python, run
 
 from .timing import interleaved
@@ -48,8 +48,8 @@ def many_libraries():
 
 
 def import_torch():
-    path = on_python_path(site_with_torch())
-    imports = [python(IMPORT, PYTHONPATH=path).stdout.splitlines() for _ in range(5)]
+    variables = variables_for_torch()
+    imports = [python(IMPORT, **variables).stdout.splitlines() for _ in range(5)]
     whole, files = statistics.median(float(lines[0]) for lines in imports), imports[0][1:]
     sides = {"bare": False, "bare again": False, "preloaded": True}
     times = interleaved(

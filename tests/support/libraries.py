@@ -86,6 +86,11 @@ def site_with_torch():
     return Path(own.origin).parents[1] if own else from_pypi("torch==2.11.0")
 
 
+def variables_for_torch():
+    """Empty if this Python has its own: that site must stay behind the build, as it may hold another gpushim."""
+    return {} if find_spec("torch") else {"PYTHONPATH": on_python_path(site_with_torch())}
+
+
 def real_nvjitlink(release):
     return tool_file(f"nvjitlink-{release}*/nvidia/nvjitlink/lib/libnvJitLink.so.12")
 
