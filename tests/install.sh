@@ -63,6 +63,8 @@ install_conda() {
   CONDA_OVERRIDE_CUDA=13.0 install_once "$1" "$conda" create -y -q --override-channels -c conda-forge "${@:2}" -p || true
 }
 
+install_cuobjdump() { install_conda cuobjdump-13 --no-deps cuda-cuobjdump=13.2.51; }
+
 install_python_tools() {
   [[ -x $GPUSHIM_TEST_TOOLS/python/bin/pip ]] || python3 -m venv "$GPUSHIM_TEST_TOOLS/python"
   export PATH=$GPUSHIM_TEST_TOOLS/python/bin:$PATH

@@ -9,7 +9,7 @@ export PATH=$PATH:$GPUSHIM_TEST_TOOLS/julia/bin
 
 install_conda libstdcxx --no-deps 'libstdcxx>=14'
 install_conda gcc-13 gxx_linux-64=13
-install_conda cuobjdump-13 --no-deps cuda-cuobjdump=13.2.51
+install_cuobjdump
 install_conda nvcc-12.0 --no-deps cuda-nvcc-tools=12.0.76 cuda-nvcc-impl=12.0.76 cuda-nvcc-dev_linux-64=12.0.76 \
   cuda-cudart-dev_linux-64=12.0.107 cuda-cudart-static_linux-64=12.0.107 cuda-cudart_linux-64=12.0.107
 for release in 12.1.105 12.4.127; do install_wheels "nvjitlink-$release" "nvidia-nvjitlink-cu12==$release" || true; done
