@@ -85,7 +85,7 @@ std::optional<int> expected_gpus(const Arguments& arguments) {
 
 // The gravest finding comes first, since `sinfo -R` shows only the start of a reason.
 std::string node_line(const std::vector<Finding>& findings, const std::string& overview) {
-  const bool is_sound = status_for(findings) == 0;
+  const bool is_sound = !has_error(findings);
   const Severity gravest = is_sound ? Severity::warning : Severity::error;
   const auto first = std::ranges::find(findings, gravest, &Finding::severity);
   std::string line = is_sound ? "ok: " + overview : "";
@@ -117,7 +117,7 @@ int check_node(Context& context, const Output& output, double timeout, std::opti
   } else {
     say(line);
   }
-  return status_for(results.findings);
+  return exit_status(has_error(results.findings), /*judged_all=*/true);
 }
 
 int run_doctor(Context& context, const Arguments& arguments) {
@@ -145,7 +145,7 @@ int run_doctor(Context& context, const Arguments& arguments) {
   } else {
     say('\n' + tally_of(results.checks));
   }
-  return status_for(results.findings);
+  return exit_status(has_error(results.findings), /*judged_all=*/true);
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ int load_library(Context& context, const Arguments& arguments) {
     say(printable(cat(result.library, result.loaded ? ": loaded" : ": FAILED")));
   }
   // --ignore cannot make a failed load pass.
-  return result.loaded ? status_for(findings) : 1;
+  return exit_status(!result.loaded || has_error(findings), /*judged_all=*/true);
 }
 
 }  // namespace

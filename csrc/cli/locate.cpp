@@ -35,7 +35,7 @@ int show_reading(const Output& output, const dump::Reading& reading, bool was_re
       say(cat("and faults at ", reading.faults.size() - max_shown_faults, " more places, which --json lists"));
     }
   }
-  return status_for(findings);
+  return exit_status(has_error(findings), /*judged_all=*/true);
 }
 
 // Nothing for a dump's path.

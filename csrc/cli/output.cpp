@@ -79,8 +79,4 @@ void Output::print_json(const std::vector<Finding>& findings, const Fields& extr
   say(text + '}');
 }
 
-int status_for(const std::vector<Finding>& findings) {
-  return std::ranges::count(findings, Severity::error, &Finding::severity) != 0 ? 1 : 0;
-}
-
 }  // namespace gpushim::cli

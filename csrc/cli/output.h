@@ -1,8 +1,8 @@
-// What the commands share: printing, --ignore, --json and the exit status.
+// What the commands share: printing, --ignore and --json.
 #pragma once
 
 #include "cli/command.h"
-#include "findings/finding.h"
+#include "findings/status.h"
 #include "tools/ignore.h"
 
 namespace gpushim::cli {
@@ -42,8 +42,5 @@ class Output {
   bool json_;
   std::string ignored_;
 };
-
-// 1 if there is an error among them.
-int status_for(const std::vector<Finding>& findings);
 
 }  // namespace gpushim::cli

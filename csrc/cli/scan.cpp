@@ -93,7 +93,7 @@ int run_scan(Context& context, const Arguments& arguments) {
   } else {
     show_scan(request, result);
   }
-  return result.read_no_argument ? 2 : status_for(result.findings);
+  return result.read_no_argument ? status_not_judged : exit_status(has_error(result.findings), /*judged_all=*/true);
 }
 
 }  // namespace

@@ -35,6 +35,9 @@ struct Options {
   [[nodiscard]] bool strict_about(Code code) const;
 };
 
+// Set in the child of `gpushim load`, whose signals are gpushim's own to handle.
+inline constexpr const char* trial_variable = "_GPUSHIM_TRIAL";
+
 struct OptionSpec {
   std::string_view flag;  // empty for GPUSHIM itself, which only the environment can set
   const char* variable;

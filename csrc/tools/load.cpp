@@ -5,6 +5,7 @@
 
 #include "base/pattern.h"
 #include "base/usage_error.h"
+#include "options/options.h"
 #include "rules/load_errors/causes.h"
 #include "system/library_file.h"
 #include "system/packages.h"
@@ -80,7 +81,7 @@ class Attempt {
         command.emplace_back(is_module_name(target) ? "module" : is_extension(target) ? "extension" : "library");
       command.push_back(target);
     }
-    child_ = run_child(context, command, {request.timeout, true, {{"GPUSHIM", "on"}}});
+    child_ = run_child(context, command, {request.timeout, true, {{"GPUSHIM", "on"}, {trial_variable, "1"}}});
     host_ = {command[0], in_python, answered("held").texts()};
   }
 

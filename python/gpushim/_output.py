@@ -132,7 +132,12 @@ def _json_pieces(record: dict[str, Any]) -> Iterator[str]:
 
 
 def finish(
-    args: argparse.Namespace, findings: Iterable[Finding], show: Callable[[list[Finding]], None], **extra: Any
+    args: argparse.Namespace,
+    findings: Iterable[Finding],
+    show: Callable[[list[Finding]], None],
+    *,
+    judged_all: bool = True,
+    **extra: Any,
 ) -> int:
     """Prints the JSON object, with `extra` as further fields, or else calls `show`. Returns the exit status."""
     kept = _apply_ignore(findings, args.ignore)
@@ -142,4 +147,4 @@ def finish(
         say()
     else:
         show(kept)
-    return int(any(finding.severity == "error" for finding in kept))
+    return _tools.exit_status(any(finding.severity == "error" for finding in kept), judged_all)

@@ -4,6 +4,7 @@
 
 #include "base/usage_error.h"
 #include "convert.h"
+#include "findings/status.h"
 #include "rules/gpu_names.h"
 #include "system/library_file.h"
 #include "tools/child.h"
@@ -116,6 +117,10 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
     {"runs_on", runs_on},
     {"stamp", stamp},
     {"ignores", ignores},
+    {"exit_status",
+     [](const Given& given) -> Value {
+       return exit_status(given.at(0).text() == "true", given.at(1).text() == "true");
+     }},
     {"normalise_option", normalise_option},
     {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).text() == "true"); }},
     {"to_json", [](const Given& given) -> Value { return given.at(0).json(); }},
