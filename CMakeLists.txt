@@ -72,6 +72,8 @@ gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
+add_custom_command(TARGET gpushim POST_BUILD VERBATIM
+                   COMMAND sh "${PROJECT_SOURCE_DIR}/cmake/weaken_imports.sh" "${CMAKE_READELF}" "$<TARGET_FILE:gpushim>")
 # One of these wrappers runs before each kernel launch.
 set_source_files_properties(csrc/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # It defines what the standard headers declare otherwise.

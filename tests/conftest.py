@@ -25,3 +25,14 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def julia_depot(tmp_path):
+    """It has an empty registry, so Pkg downloads none."""
+    registry = tmp_path / "depot" / "registries" / "Empty"
+    registry.mkdir(parents=True)
+    (registry / "Registry.toml").write_text(
+        'name = "Empty"\nuuid = "1d0f6f0c-3b0a-4a53-9d55-3c1f1f0e7a11"\n[packages]\n'
+    )
+    return {"JULIA_DEPOT_PATH": f"{tmp_path}/depot:", "JULIA_LOAD_PATH": None, "JULIA_PKG_OFFLINE": "true"}

@@ -2,8 +2,10 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdint>
 #include <initializer_list>
 
 // Defined only in a program that is built with ThreadSanitizer or MemorySanitizer.
@@ -27,6 +29,25 @@ void hide_from_sanitizers([[maybe_unused]] bool hidden) {
   if (auto* const mark = hidden ? AnnotateIgnoreReadsBegin : AnnotateIgnoreReadsEnd) mark("", 0);
   if (auto* const mark = hidden ? __msan_scoped_disable_interceptor_checks : __msan_scoped_enable_interceptor_checks)
     mark();
+#endif
+}
+
+// The core asks the kernel whether memory can be read, which valgrind reports wherever the answer is not a plain yes.
+// This is valgrind's way of taking a request: instructions that do nothing on a real processor.
+void hide_from_valgrind(bool hidden) {
+  constexpr intptr_t change_error_reporting = 0x1801;
+  const std::array<intptr_t, 6> request = {change_error_reporting, hidden ? 1 : -1};
+#if defined(__x86_64__)
+  asm volatile("rolq $3, %%rdi; rolq $13, %%rdi; rolq $61, %%rdi; rolq $51, %%rdi; xchgq %%rbx, %%rbx"
+               :
+               : "a"(request.data())
+               : "rdx", "cc", "memory");
+#else
+  asm volatile(
+      "mov x4, %0; ror x12, x12, #3; ror x12, x12, #13; ror x12, x12, #51; ror x12, x12, #61; orr x10, x10, x10"
+      :
+      : "r"(request.data())
+      : "x3", "x4", "cc", "memory");
 #endif
 }
 
@@ -65,7 +86,9 @@ void shielded(Work work) {
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   hide_from_sanitizers(true);
+  hide_from_valgrind(true);
   contained(work);
+  hide_from_valgrind(false);
   hide_from_sanitizers(false);
   pthread_setcancelstate(cancel_state, nullptr);
   errno = saved_errno;

@@ -16,9 +16,6 @@
 namespace gpushim::cli {
 namespace {
 
-// Of any other flag that is repeated, the last counts.
-bool takes_a_list(std::string_view flag) { return flag == "heal" || flag == "strict" || flag == "ignore"; }
-
 Options options_in_environment() {
   std::vector<Finding> problems;  // the job reports them
   return read_options(sys::copy_environment().value_or(""), problems);
@@ -38,7 +35,7 @@ int run_with_core(Context& context, const Arguments& arguments) {
   for (const OptionSpec& spec : option_table()) {
     Words values = spec.flag.empty() ? Words() : arguments.all(spec.flag);
     for (std::string& value : values) value = checked_option(std::string(spec.flag), value);
-    if (!values.empty()) variables[spec.variable] = takes_a_list(spec.flag) ? join(values, ",") : values.back();
+    if (!values.empty()) variables[spec.variable] = spec.is_list ? join(values, ",") : values.back();
   }
   if (command.empty() || command[0].empty()) {
     throw UsageError("no command was given; write it after --, as in `gpushim run -- python train.py`");
@@ -50,9 +47,10 @@ int run_with_core(Context& context, const Arguments& arguments) {
       throw UsageError("--allocator needs healing, and GPUSHIM is off; drop one of the two");
     }
     preloads = tools::with_allocator(context, preloads, *allocator);
-    // Unhealed, every deep-bound library would free into glibc. The user's own --heal comes last, and may turn it off.
-    const auto [heal, is_new] = variables.emplace("GPUSHIM_HEAL", inherited.heal_ptx ? "allocator,ptx" : "allocator");
-    if (!is_new) heal->second.insert(0, "allocator,");
+    // Unhealed, every deep-bound library would free into glibc. The user's own setting comes last, and may turn it off.
+    const bool is_off = parse_switch(unquoted(environment("GPUSHIM_HEAL"))) == false;
+    const auto [heal, is_new] = variables.emplace("GPUSHIM_HEAL", inherited.heal_ptx ? "ptx" : is_off ? "none" : "");
+    heal->second.insert(0, heal->second.empty() ? "allocator" : "allocator,");
   }
   variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -82,7 +80,7 @@ Command run_command() {
     const bool is_switch_too = spec.flag == "heal" || spec.flag == "strict" || spec.flag == "locate";
     if (spec.flag.empty()) continue;
     command.flags.push_back({std::string(spec.flag), is_switch_too ? "[VALUE]" : "VALUE",
-                             cat(spec.help, " [", spec.variable, ']'), takes_a_list(spec.flag)});
+                             cat(spec.help, " [", spec.variable, ']'), spec.is_list});
   }
   command.flags.push_back(
       {"allocator", "NAME|PATH",

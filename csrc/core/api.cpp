@@ -61,6 +61,7 @@ class Tree : public gpushim_value {
 };
 
 void enter() {
+  start_if_waiting();
   if (!options().enabled) return;
   contained([] { journal::deliver_held(); });
   contained([] { driver::check_late_attach(); });

@@ -7,16 +7,20 @@
 #include "base/environment.h"
 #include "base/shield.h"
 #include "base/text.h"
+#include "core/strict_gaps.h"
 #include "guards/guard.h"
+#include "journal/journal.h"
 #include "loader/core_object.h"
 #include "options/current.h"
 #include "system/environment.h"
+#include "system/installation.h"
 #include "system/preload.h"
 
 namespace gpushim::core {
 namespace {
 
 constinit std::atomic<bool> passing_on{false};
+constinit std::atomic<bool> log_was_pinned{false};  // and no binding has been told yet
 
 Error unknown_option(std::string_view name) {
   std::vector<std::string_view> names;
@@ -54,10 +58,30 @@ Fields export_options() {
 }
 
 Fields answer_with(Fields variables) {
-  return {{"environment", std::move(variables)}, {"enabled", options().enabled}, {"locate", options().locate}};
+  if (log_was_pinned.exchange(false) && options().log) set_field(variables, {"GPUSHIM_LOG", *options().log});
+  return {{"environment", std::move(variables)},
+          {"enabled", options().enabled},
+          {"locate", options().locate},
+          {"options", shown_options()},
+          {"command", unless_empty(sys::find_command(loader::core_path()))}};
 }
 
 }  // namespace
+
+Fields shown_options() {
+  Fields settings;
+  for (const OptionSpec& spec : option_table()) {
+    if (!spec.flag.empty()) settings.push_back({std::string(spec.flag), spec.show(options())});
+  }
+  return settings;
+}
+
+void pin_log_directory() {
+  if (!options().log || unquoted(environment("GPUSHIM_LOG")).starts_with('/')) return;
+  // The variable is there already, so this only swaps a pointer, which another thread's getenv survives.
+  setenv("GPUSHIM_LOG", options().log->c_str(), 1);
+  log_was_pinned = true;
+}
 
 Fields configure(const char* const* settings) {
   const bool changes_nothing = settings == nullptr || settings[0] == nullptr;
@@ -79,6 +103,9 @@ Fields configure(const char* const* settings) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.text().c_str(), 1);
   for (const auto guard : guards::all) {
     if (options().enabled) contained([&] { guard().configured(); });
+  }
+  for (Finding& gap : strict_gaps(options())) {
+    if (options().enabled) journal::record(std::move(gap));
   }
   return answer_with(std::move(variables));
 }

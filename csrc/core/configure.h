@@ -4,6 +4,12 @@
 
 namespace gpushim::core {
 
+// By their flags' names.
+Fields shown_options();
+
+// Makes a relative GPUSHIM_LOG absolute, so that a child which starts in another directory logs to the same place.
+void pin_log_directory();
+
 // The body of gpushim_configure.
 Fields configure(const char* const* settings);
 

@@ -64,6 +64,9 @@ void __cxa_free_exception(void* /*object*/) noexcept {
   if (--slot.in_flight == 0) slot.owner = 0;
 }
 
+// Static objects would register their destructors with libc before the core may call it. None is ever to be destroyed.
+int __cxa_atexit(void (* /*destroy*/)(void*), void* /*object*/, void* /*library*/) noexcept { return 0; }
+
 }  // extern "C"
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -122,17 +122,13 @@ Fields report() {
     if (options().enabled) contained([&] { guard().investigate(); });
     guard().describe(fields);
   }
-  Fields settings;
-  for (const OptionSpec& spec : option_table()) {
-    if (!spec.flag.empty()) settings.push_back({std::string(spec.flag), spec.show(options())});
-  }
   const driver::Status status = driver::status();
   const Value version = status.version ? Value(status.version->text()) : Value();
   fields.insert(fields.end(),
                 {{"driver", status.path.empty() ? Value() : Fields{{"file", status.path}, {"cuda", version}}},
                  {"devices", devices()},
                  {"coverage", coverage(status)},
-                 {"options", std::move(settings)},
+                 {"options", shown_options()},
                  {"findings", all_with_text(journal::findings())}});
   fields.push_back({"text", text_of(fields)});
   return fields;

@@ -1,54 +1,50 @@
 // Start-up wiring, and the two exports that are not part of the API.
+//
+// The core starts at the first call of its load hook, or else in its constructor. Behind a library that wraps libc it
+// waits for the executable's call of the hook, which comes after every library's constructors: see readiness.h.
 
 #include "core/start.h"
 
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 
 #include "base/environment.h"
 #include "base/shield.h"
+#include "base/text.h"
+#include "core/configure.h"
+#include "core/strict_gaps.h"
 #include "driver/attach.h"
 #include "driver/listeners.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "journal/output.h"
 #include "loader/core_object.h"
+#include "loader/link_maps.h"
+#include "loader/readiness.h"
 #include "options/current.h"
 #include "system/environment.h"
 
 namespace gpushim::core {
 namespace {
 
-constinit std::atomic<bool> started{false};
+constinit std::atomic<bool> started{false};  // or has settled that it never will
 constinit std::atomic<const link_map*> first_core{nullptr};
 constinit std::array<const loader::Listener*, guards::all.size() + 1> load_listeners{};
 constinit std::array<const driver::Listener*, guards::all.size()> driver_listeners{};
 
-void on_hook(uintptr_t caller) {
-  // The first call can come before libc has set `environ`, or from the core's own _init inside dlopen.
-  if (!started && environ != nullptr && loader::core_at_start_up()) start();
-  loader::object_starting(caller);
-}
-
-[[gnu::constructor]] void construct() {
-  if (!started) shielded([] { start(); });
-}
-
-}  // namespace
-
-void start() {
-  if (started.exchange(true)) return;
-  first_core = loader::earlier_core();
-  if (first_core != nullptr) return;
+void start(const link_map* starting) {
   std::vector<Finding> problems;
-  // Until the options are known, nothing may be kept on the heap.
   std::string variables = sys::copy_environment().value_or("");
   const Options settings = read_options(variables, problems);
   if (!settings.enabled) return switch_off();
+  if (!loader::core_at_start_up()) loader::make_hook_global();
   keep_environment(std::move(variables));
   replace_options(options(), settings);
-  journal::note_stderr();
+  pin_log_directory();
+  journal::note_start();
+  for (Finding& gap : strict_gaps(settings)) problems.push_back(std::move(gap));
   journal::hold(std::move(problems));
 
   load_listeners[0] = &driver::attacher();
@@ -57,7 +53,54 @@ void start() {
     driver_listeners[i] = &guards::all[i]();
   }
   driver::listeners = driver_listeners;
-  loader::watch(load_listeners);
+  // dlopen holds the loader's lock. A late start has none, and a constructor may have left a thread that is loading.
+  if (starting != nullptr && starting->l_prev != nullptr) return loader::watch(load_listeners, starting);
+  loader::any_loaded([&](auto... /*object*/) {
+    loader::watch(load_listeners, starting);
+    return true;
+  });
+}
+
+// With no system call and no heap. Once main has begun another thread may be in setenv, so then start() finds out.
+bool is_plainly_off() {
+  const char* value = loader::main_has_begun() ? nullptr : std::getenv("GPUSHIM");
+  return value != nullptr && parse_switch(unquoted(value)) == false;
+}
+
+// Returns whether the core has a reason to start, and may call libc.
+bool may_start(const link_map* starting) {
+  first_core = loader::earlier_core();
+  if (first_core == nullptr && !loader::wrappers_are_ready(starting)) return false;
+  if (first_core == nullptr && !is_plainly_off()) return true;
+  switch_off();
+  started = true;
+  return false;
+}
+
+void start_once(const link_map* starting) {
+  if (!started.exchange(true)) start(starting);
+}
+
+void on_hook(uintptr_t caller) {
+  // The first call can come before libc has set `environ`, or from the core's own _init inside dlopen.
+  if (!started && environ != nullptr && may_start(loader::map_at(caller))) {
+    shielded([&] {
+      if (loader::core_at_start_up()) start_once(loader::map_at(caller));
+    });
+  }
+  if (started && options().enabled) shielded([&] { loader::object_starting(caller); });
+  loader::call_displaced_hook();
+}
+
+[[gnu::constructor]] void construct() {
+  if (!loader::has_glibc()) return switch_off();
+  if (!started && may_start(loader::core_map())) shielded([] { start_once(loader::core_map()); });
+}
+
+}  // namespace
+
+void start_if_waiting() {
+  if (!started) start_once(nullptr);
 }
 
 uintptr_t serving_function(std::string_view name) {
@@ -70,9 +113,7 @@ uintptr_t serving_function(std::string_view name) {
 #pragma GCC visibility push(default)
 
 extern "C" void __gmon_start__() {
-  const uintptr_t caller = gpushim::address_of(__builtin_return_address(0));
-  gpushim::shielded([&] { gpushim::core::on_hook(caller); });
-  gpushim::loader::call_displaced_hook();
+  if (gpushim::loader::has_glibc()) gpushim::core::on_hook(gpushim::address_of(__builtin_return_address(0)));
 }
 
 // A program built with gcc's AddressSanitizer otherwise refuses to start behind any preload.

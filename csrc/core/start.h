@@ -5,8 +5,8 @@
 
 namespace gpushim::core {
 
-// Reads the options and installs the hooks, once. Only the load hook and the core's constructor may call it.
-void start();
+// For the API. A core that has waited for other libraries is still waiting if the executable never called the hook.
+void start_if_waiting();
 
 // Where another copy of the core was loaded first, that copy's function `name`; otherwise 0. The first copy serves the
 // process, and this one does nothing but forward its API.

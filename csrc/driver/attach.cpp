@@ -13,7 +13,7 @@
 #include "driver/progress.h"
 #include "driver/queries.h"
 #include "driver/state.h"
-#include "loader/core_object.h"
+#include "journal/journal.h"
 #include "loader/scope.h"
 
 namespace gpushim::driver {
@@ -30,57 +30,36 @@ bool is_driver(const loader::Object& object) {
 }
 
 // A new version of a hooked function has a signature that cannot be guessed.
-void note_newer_forms(const loader::Object& driver, const elf::NameSet& hooked) {
+void note_newer_forms(const loader::Object& driver) {
   constexpr int last_version_tried = 9;
-  for (const std::string_view name : hooked.names()) {
-    for (int version = 2; version <= last_version_tried; ++version) {
-      const std::string form = cat(name, "_v", version);
-      if (driver.elf.defines(form) && hooked.find(form.c_str()) < 0) note_unwatched(form + " is not hooked");
-    }
-  }
-}
-
-void redirect_symbols(const loader::Object& driver) {
-  int count = 0;
   for (const Hook& hook : hooks()) {
-    const Elf64_Sym* symbol = driver.elf.definition(hook.name);
-    // A driver that is taken for a new one, but was not reloaded, is redirected already.
-    const uintptr_t address = symbol != nullptr ? driver.elf.address(*symbol) : 0;
-    if (address != hook.wrapper()) *hook.original = address;
-    if (symbol == nullptr) continue;
-    if (loader::redirect(driver, *symbol, hook.wrapper())) {
-      ++count;
-    } else {
-      contained([] { note_unwatched("the driver's symbol table cannot be written"); });
+    for (int version = 2; version <= last_version_tried; ++version) {
+      const std::string form = cat(hook.name, "_v", version);
+      if (driver.elf.defines(form) && std::ranges::count(hooks(), form, &Hook::name) == 0) {
+        journal::note_unwatched(form + " is not hooked");
+      }
     }
   }
-  edit_status()->hooked = count;
 }
 
-// Callers that were bound before the redirection. They are matched by value: going by name would cut out another CUDA
-// preload that stands between them and the driver.
-void rebind_callers(const loader::Objects& process, const loader::Object& driver, const elf::NameSet& hooked) {
-  for (const loader::Object& object : process.all()) {
-    if (&object == &driver) continue;
-    for (const elf::Slot& slot : object.elf.slots(hooked)) {
-      const Hook& hook = hooks()[slot.name];
-      if (*hook.original == 0 || slot.value() != *hook.original || loader::rebind(object, slot, hook.wrapper()))
-        continue;
-      note_unwatched(cat(object.path(), " is bound to the driver directly"));
-    }
+void install_hooks(const loader::Objects& process, const loader::Object& driver) {
+  for (const Hook& hook : hooks()) {
+    if (!driver.elf.defines(hook.name)) *hook.original = 0;
   }
+  const loader::Installed installed = loader::install(process, driver, hooks());
+  edit_status()->hooked = installed.hooked;
+  for (const std::string& gap : installed.gaps) journal::note_unwatched(gap);
+  note_newer_forms(driver);
+  loader::hide_wrappers_from_dladdr(process);
 }
 
 void attach(const loader::Load& load, const loader::Object& driver) {
   constexpr std::array<std::string_view, 1> reaches_kernel = {"ioctl"};
-  const bool started_together = driver.at_start_up && loader::core_at_start_up();
+  const bool started_together = driver.at_start_up && !driver.has_started;
   Status fresh;
   fresh.path = driver.path();
   fresh.loaded_in = load.in_progress || started_together ? getpid() : 0;
   fresh.needs_nodes = driver.elf.imports_any(reaches_kernel);
-  std::vector<std::string_view> names;
-  for (const Hook& hook : hooks()) names.push_back(hook.name);
-  const elf::NameSet hooked(names);
   *attached_name.lock() = driver.name;
   *edit_status() = std::move(fresh);
   forget_devices();
@@ -90,9 +69,7 @@ void attach(const loader::Load& load, const loader::Object& driver) {
   set_driver_range(driver.elf.start(), driver.elf.end());
   attached_at_start_up = driver.at_start_up;
   attached = driver.map;
-  redirect_symbols(driver);
-  rebind_callers(load.process, driver, hooked);
-  note_newer_forms(driver, hooked);
+  install_hooks(load.process, driver);
 }
 
 // Runs `work` if the driver is still loaded, and keeps it so meanwhile.
@@ -111,9 +88,11 @@ class Attacher final : public loader::Listener {
       if (attached == nullptr) {
         attach(load, *object);
       } else {
-        note_unwatched(cat("a second driver, ", object->path(), ", is not hooked"));
+        journal::note_unwatched(cat("a second driver, ", object->path(), ", is not hooked"));
       }
     }
+    // Ahead of the driver, since ctypes and its like keep the first address that they get for dladdr.
+    if (load.in_progress) loader::hide_wrappers_from_dladdr(load.process);
   }
 
   // The driver is not pinned. A program that tries a compat driver and closes it must get the real one next.

@@ -15,6 +15,7 @@
 #include "driver/queries.h"
 #include "driver/state.h"
 #include "driver/wait.h"
+#include "journal/journal.h"
 #include "options/current.h"
 #include "rules/driver_errors.h"
 
@@ -128,7 +129,7 @@ void substitute(std::string_view name, void*& function) {
     }
     wanted = wanted || is_form_of(hook.name, name);
   }
-  if (wanted) note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked"));
+  if (wanted) journal::note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked"));
 }
 
 struct Resolver {
@@ -242,16 +243,10 @@ struct Unload {
   }
 };
 
-template <size_t size>
-struct Name {
-  consteval Name(const char (&literal)[size]) { std::copy_n(literal, size, text.begin()); }  // NOLINT
-  std::array<char, size> text{};
-};
-
-template <Name name, class Handler, class Signature>
+template <loader::FunctionName name, class Handler, class Signature>
 struct Entry;
 
-template <Name name, class Handler, class... Args>
+template <loader::FunctionName name, class Handler, class... Args>
 struct Entry<name, Handler, Result(Args...)> {
   static inline constinit std::atomic<uintptr_t> original{0};
 
@@ -260,16 +255,14 @@ struct Entry<name, Handler, Result(Args...)> {
     if (function == nullptr) return not_initialised;  // a pointer that has outlived its driver
     const uintptr_t caller = address_of(__builtin_return_address(0));
     if (is_own_call(caller)) return function(args...);
-    return Handler::handle(Call{hook.name, caller}, function, args...);
+    return Handler::handle(Call{{name.text.data(), name.text.size() - 1}, caller}, function, args...);
   }
-
-  static constexpr Hook hook = {name.text.data(), [] { return reinterpret_cast<uintptr_t>(&wrapper); }, &original};
 };
 
-#define GPUSHIM_HOOK(function, handler) Entry<#function, handler, abi::function>::hook
+#define GPUSHIM_HOOK(function, handler) loader::hook_for<Entry<#function, handler, abi::function>>(#function)
 
-// Keep this short: dladdr on a hooked function names gpushim. Launches, copies, synchronisation and allocation never
-// belong here, nor does cuGetExportTable, whose addresses the runtime checks.
+// Launches, copies, synchronisation and allocation never belong here, nor does cuGetExportTable, whose addresses the
+// runtime checks.
 constexpr std::array table = {
     GPUSHIM_HOOK(cuGetProcAddress, Resolver),
     GPUSHIM_HOOK(cuGetProcAddress_v2, Resolver),

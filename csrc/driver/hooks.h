@@ -1,19 +1,13 @@
 // The table of hooked entry points.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-#include <span>
-#include <string_view>
+#include "loader/hooks.h"
 
 namespace gpushim::driver {
 
-struct Hook {
-  std::string_view name;
-  uintptr_t (*wrapper)();
-  std::atomic<uintptr_t>* original;  // 0 when the latest driver lacks the function
-};
+using loader::Hook;
 
+// A hook's original is 0 when the latest driver lacks the function.
 std::span<const Hook> hooks();
 
 // Calls from this range are the driver's own, and pass straight through. A driver that is not linked with -Bsymbolic

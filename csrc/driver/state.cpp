@@ -4,7 +4,6 @@
 
 #include <atomic>
 
-#include "journal/journal.h"
 #include "rules/image_advice.h"
 
 namespace gpushim::driver {
@@ -36,10 +35,5 @@ bool note_initialised() {
 }
 
 void note_unloaded() { initialiser = 0; }
-
-void note_unwatched(const std::string& gap) {
-  journal::add_gap(gap);
-  journal::record({"unwatched", Severity::note, gap, "a newer gpushim may know this driver", {}, gap});
-}
 
 }  // namespace gpushim::driver

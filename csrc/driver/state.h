@@ -48,6 +48,5 @@ Shared<Activity>::Locked edit_activity();
 // Returns whether this is the first sign of it.
 bool note_initialised();
 void note_unloaded();
-void note_unwatched(const std::string& gap);
 
 }  // namespace gpushim::driver

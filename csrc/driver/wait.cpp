@@ -1,24 +1,17 @@
+// The thread's signal mask stays the host's throughout, since a handler may read it, change it or pass it on by exec.
+//
 // No frame in this file may have a destructor: see shielded().
 
 #include "driver/wait.h"
 
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
 #include <utility>
 
 #include "driver/listeners.h"
-
-// glibc's oldest form of cleanup handler, and the only one that longjmp runs as well as pthread_exit and cancellation.
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" {
-void _pthread_cleanup_push(_pthread_cleanup_buffer* buffer, void (*routine)(void*), void* argument);
-void _pthread_cleanup_pop(_pthread_cleanup_buffer* buffer, int execute);
-}
-// NOLINTEND(bugprone-reserved-identifier)
+#include "system/signals.h"
 
 namespace gpushim::driver {
 namespace {
@@ -41,50 +34,45 @@ sigset_t interruptions() {
   return signals;
 }
 
-// Returns false when one of `signals` ends it. That signal is left pending, for the host's handler.
-bool sleep_for(Clock::duration length, const sigset_t& signals) {
-  for (const auto end = Clock::now() + length; length > 0s; length = end - Clock::now()) {
+// Takes one of `signals` if it comes within `length`, before its handler does. Linux needs no mask for that.
+bool take_signal(const sigset_t& signals, Clock::duration length, siginfo_t& taken) {
+  const auto end = Clock::now() + length;
+  do {
     const timespec time{length / 1s, length % 1s / 1ns};
-    siginfo_t info{};
-    const int signal = sigtimedwait(&signals, &info, &time);
-    if (signal < 0) continue;
-    syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), signal, &info);
-    return false;
-  }
-  return true;
+    if (sigtimedwait(&signals, &taken, &time) > 0) return true;
+    length = end - Clock::now();
+  } while (length > 0s);
+  return false;
 }
 
-std::optional<Clock::duration> next_pause(const Call& call, Tries& tries) {
+// Sets `interruption` if one ends the pause.
+bool pause_if_asked(const Call& call, Tries& tries, siginfo_t& interruption) {
+  const sigset_t signals = interruptions();
   std::optional<Clock::duration> pause;
   tries.now = Clock::now();
-  shielded([&] { tell(&Listener::tried, call, tries, pause); });
-  return pause;
+  shielded([&] {
+    tell(&Listener::tried, call, tries, pause);
+    // The shield has held it back.
+    if (pause && !tries.interrupted) tries.interrupted = take_signal(signals, 0s, interruption);
+  });
+  if (pause && !tries.interrupted) tries.interrupted = take_signal(signals, *pause, interruption);
+  return pause.has_value();
 }
-
-void unblock(void* signals) { pthread_sigmask(SIG_UNBLOCK, static_cast<sigset_t*>(signals), nullptr); }
 
 }  // namespace
 
 void retry_while_asked(const Call& call, const Result& result, Work again) {
   Tries tries{.first_failed = Clock::now(), .latest = result};
-  auto pause = next_pause(call, tries);
-  if (!pause) return;
-
-  // Blocked throughout, so that one which arrives during a try still ends the wait.
-  sigset_t signals = interruptions();
-  _pthread_cleanup_buffer cleanup{};
-  _pthread_cleanup_push(&cleanup, unblock, &signals);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const int saved_errno = errno;
-  for (; pause; pause = next_pause(call, tries)) {
-    tries.interrupted = !sleep_for(*pause, signals);
+  siginfo_t interruption{};
+  while (pause_if_asked(call, tries, interruption)) {
     if (tries.interrupted) continue;
     again();
     tries.previous = std::exchange(tries.latest, result);
     ++tries.count;
   }
+  if (tries.interrupted) sys::send_again(interruption);
   errno = saved_errno;
-  _pthread_cleanup_pop(&cleanup, 1);
 }
 
 }  // namespace gpushim::driver

@@ -43,6 +43,13 @@ uint32_t sysv_hash(std::string_view name) {
   return hash;
 }
 
+bool is_named(const char* symbol, std::string_view name) {
+  for (const char letter : name) {
+    if (*symbol++ != letter) return false;
+  }
+  return *symbol == '\0';
+}
+
 // Version records are chained by byte offsets, and 0 ends a chain.
 template <class T>
 const T* follow(const void* record, uint32_t offset) {
@@ -50,6 +57,13 @@ const T* follow(const void* record, uint32_t offset) {
 }
 
 }  // namespace
+
+std::string_view name_at(const char* name) {
+  size_t size = 0;
+  // Volatile, or the compiler would turn the loop into that call.
+  for (const volatile char* letter = name; *letter != '\0'; ++letter) ++size;
+  return {name, size};
+}
 
 NameSet::NameSet(std::span<const std::string_view> names) : names_(names) {
   for (const auto name : names) filter_.set(prefix_hash(name.data()));
@@ -72,6 +86,10 @@ Loaded::Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments) : base_(bas
   if (dynamic != nullptr) read_dynamic(dynamic);
 }
 
+Loaded::Loaded(uintptr_t base, const Elf64_Dyn* dynamic) : base_(base), start_(base), end_(base + (1ULL << 40)) {
+  read_dynamic(dynamic);
+}
+
 bool Loaded::contains(uintptr_t address) const {
   return std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
     return segment.p_type == PT_LOAD && address - (base_ + segment.p_vaddr) < segment.p_memsz;
@@ -82,7 +100,9 @@ void Loaded::read_dynamic(const Elf64_Dyn* entries) {
   std::array<uintptr_t, DT_NUM> plain{};
   size_t relative_count = 0;
   // glibc adds the base to some of these pointers and not to others, and to none in a read-only dynamic section.
-  const auto at = [&](uintptr_t pointer) { return pointer == 0 || contains(pointer) ? pointer : base_ + pointer; };
+  const auto at = [&](uintptr_t pointer) {
+    return pointer == 0 || pointer - start_ < end_ - start_ ? pointer : base_ + pointer;
+  };
   for (const Elf64_Dyn* entry = entries; entry->d_tag != DT_NULL; ++entry) {
     const uintptr_t value = entry->d_un.d_val;
     if (entry->d_tag > 0 && entry->d_tag < DT_NUM) plain[entry->d_tag] = value;
@@ -119,10 +139,10 @@ std::vector<std::string_view> Loaded::needed() const {
 
 bool Loaded::operator==(const Loaded& other) const {
   const auto layout = [](const Loaded& view) {
-    return std::tuple(view.start_, view.end_, view.segments_.size(), view.soname_.data(), view.soname_.size(),
-                      view.symbols_, view.strings_, view.gnu_hash_, view.sysv_hash_, view.versions_,
-                      view.needed_versions_, view.defined_versions_, view.relocations_.data(), view.relocations_.size(),
-                      view.plt_relocations_.data(), view.plt_relocations_.size());
+    return std::tuple(view.start_, view.end_, view.segments_.size(), view.soname_, view.symbols_, view.strings_,
+                      view.gnu_hash_, view.sysv_hash_, view.versions_, view.needed_versions_, view.defined_versions_,
+                      view.relocations_.data(), view.relocations_.size(), view.plt_relocations_.data(),
+                      view.plt_relocations_.size());
   };
   return layout(*this) == layout(other);
 }
@@ -145,7 +165,9 @@ int Loaded::protection(uintptr_t address) const {
 
 template <class Visit>
 bool Loaded::any_named(std::string_view name, Visit visit) const {
-  const auto matches = [&](uint32_t index) { return name == strings_ + symbols_[index].st_name && visit(index); };
+  const auto matches = [&](uint32_t index) {
+    return is_named(strings_ + symbols_[index].st_name, name) && visit(index);
+  };
   if (gnu_hash_ != nullptr && gnu_hash_[0] != 0) {
     // Bucket count, first hashed symbol, filter size, filter shift; then the 64-bit filter, buckets and chains.
     const uint32_t hash = gnu_hash(name);
@@ -172,9 +194,18 @@ const Elf64_Sym* Loaded::definition(std::string_view name, std::string_view vers
     const Elf64_Sym& symbol = symbols_[index];
     if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) == STB_LOCAL) return false;
     const bool hidden = versions_ != nullptr && (versions_[index] & hidden_version) != 0;
-    const std::string_view defined = version.empty() ? "" : defined_version(index);
+    const std::string_view defined = version.empty() ? version : defined_version(index);
     if (defined.empty() ? !hidden : defined == version) found = &symbol;
     return found != nullptr;
+  });
+  return found;
+}
+
+std::vector<const Elf64_Sym*> Loaded::definitions(std::string_view name) const {
+  std::vector<const Elf64_Sym*> found;
+  any_named(name, [&](uint32_t index) {
+    if (symbols_[index].st_shndx != SHN_UNDEF) found.push_back(&symbols_[index]);
+    return false;
   });
   return found;
 }

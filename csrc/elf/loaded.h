@@ -14,6 +14,9 @@
 
 namespace gpushim::elf {
 
+// Without a call to strlen, for the time before libc may be called.
+std::string_view name_at(const char* name);
+
 // Symbol names to look for, with a filter that turns most others away after four bytes.
 class NameSet {
  public:
@@ -40,6 +43,8 @@ struct Slot {
 class Loaded {
  public:
   Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments);
+  // For its symbols alone: it has no segments. This, defines() and has_import() call nothing in libc.
+  Loaded(uintptr_t base, const Elf64_Dyn* dynamic);
 
   // Whether both have the same extent and tables. It reads no memory, so either may be stale.
   bool operator==(const Loaded& other) const;
@@ -60,6 +65,8 @@ class Loaded {
 
   // The definition that a reference to `name`, at `version` if it has one, would bind to here.
   [[nodiscard]] const Elf64_Sym* definition(std::string_view name, std::string_view version = {}) const;
+  // In every version, such as both dladdr@GLIBC_2.2.5 and dladdr@@GLIBC_2.34.
+  [[nodiscard]] std::vector<const Elf64_Sym*> definitions(std::string_view name) const;
   [[nodiscard]] bool defines(std::string_view name) const { return definition(name) != nullptr; }
   [[nodiscard]] uintptr_t address(const Elf64_Sym& symbol) const { return base_ + symbol.st_value; }
   // Whether `address` is this non-PIE executable's PLT entry for `name`, which stands in for the function's address.
@@ -91,7 +98,7 @@ class Loaded {
   uintptr_t start_ = UINTPTR_MAX;
   uintptr_t end_ = 0;
   std::span<const Elf64_Phdr> segments_;
-  std::string_view soname_;
+  const char* soname_ = "";
   const Elf64_Sym* symbols_ = nullptr;
   const char* strings_ = nullptr;
   const uint32_t* gnu_hash_ = nullptr;

@@ -87,7 +87,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"allocator-healed", "a library was rebound to the process's allocator",
      "GPUSHIM_HEAL=allocator is set, and a library would have used a second allocator. gpushim pointed its allocation "
      "functions at the process's own before its constructors ran. Its other symbols are bound as they were.\n"
-     "A library that fetches free() through dlsym escapes this repair."},
+     "A function that the library fetches through dlsym is the process's own too."},
     {"static-tls", "a library needs more static thread-local storage than is left",
      "glibc keeps a small reserve for libraries that use initial-exec TLS and are loaded after start-up. Some, such as "
      "Debian's jemalloc, need more, and fail with \"cannot allocate memory in static TLS block\".\n"
@@ -159,8 +159,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"context-dead", "a GPU fault has ended this process's CUDA context",
      "After an illegal access, a failed device assertion or a hardware error, every later CUDA call in the process "
      "fails with the same code. Only a new process recovers.\n"
-     "Run again with GPUSHIM_LOCATE=on, which names the kernel at full speed. CUDA_LAUNCH_BLOCKING=1 or "
-     "compute-sanitizer may say more. With GPUSHIM_STRICT=context-dead a server exits with status 86, so that its "
+     "Run again with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel. With "
+     "GPUSHIM_STRICT=context-dead a server exits with status 86, so that its "
      "supervisor restarts it."},
     {"kernel-fault", "a kernel faulted on the GPU",
      "The driver's core dump shows which kernel used a bad address, failed an assertion or the like. The error that "
@@ -253,7 +253,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "The report's coverage lists each gap. A newer gpushim or driver may close it."},
     {"bad-option", "an option was not understood",
      "A GPUSHIM_* variable has a bad value or a misspelt name, or the log directory cannot be written. The default is "
-     "used in its place.\n"
+     "used in its place; in a list, the items that are right still count.\n"
      "`gpushim run --help` lists the options."},
 });
 

@@ -3,7 +3,6 @@
 #include "base/deadline.h"
 #include "base/text.h"
 #include "driver/state.h"
-#include "options/current.h"
 
 namespace gpushim::guards {
 namespace {
@@ -78,12 +77,6 @@ Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what) {
         cat("run elsewhere, and have an administrator check ", join(gpu.uuids), " with `nvidia-smi -q` and `dmesg`");
   }
   return finding;
-}
-
-std::string how_to_find_kernel() {
-  return options().locate ? "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds the kernel"
-                          : "run again with GPUSHIM_LOCATE=on, which names the kernel at full speed; "
-                            "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer may say more";
 }
 
 }  // namespace gpushim::guards

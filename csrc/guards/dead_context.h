@@ -29,6 +29,7 @@ FaultedGpu examine_gpus(const std::vector<driver::Device>& candidates, bool afte
 Finding with_gpu(Finding finding, const FaultedGpu& gpu);
 Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what);
 // How to find the kernel in another run.
-std::string how_to_find_kernel();
+inline constexpr const char* how_to_find_kernel =
+    "run again with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel";
 
 }  // namespace gpushim::guards

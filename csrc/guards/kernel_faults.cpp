@@ -1,7 +1,6 @@
 // Reports refused launches and dead contexts from the driver's error log, so that no launch needs a hook.
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <atomic>
 
@@ -38,7 +37,7 @@ void report_dead_context(Result result, std::string_view function, const std::st
   Finding dead{"context-dead",
                Severity::error,
                cat("a GPU fault, ", driver::describe(result), ", has ended this process's CUDA context"),
-               how_to_find_kernel(),
+               how_to_find_kernel,
                {{"evidence", cat("first returned by ", function, reason.empty() ? "" : ": ", reason)},
                 {"call", function},
                 {"error", result}}};
@@ -48,7 +47,7 @@ void report_dead_context(Result result, std::string_view function, const std::st
   Finding fault = hardware_fault_of(gpu, cat(function, " failed with ", driver::describe(result)));
   fault.details.insert(fault.details.end(), {{"call", function}, {"error", result}});
   dead.help = fault.help;
-  if (journal::record_last_words(std::move(fault), std::move(dead))) _exit(journal::strict_exit_status);
+  if (journal::record_last_words(std::move(fault), std::move(dead))) journal::exit_strictly();
 }
 
 void report_failed_launch(Result result, std::string_view function, const std::string& reason) {
@@ -64,15 +63,20 @@ void report_failed_launch(Result result, std::string_view function, const std::s
 
 // A supervisor that waits for status 86 must learn that it will never come.
 void warn_if_relied_on(std::string_view why) {
-  for (const Code code : {Code("context-dead"), Code("launch-failed")}) {
-    if (!options().strict_about(code) || journal::has("unwatched", std::string(code.name()))) continue;
-    journal::record({"unwatched",
-                     Severity::warning,
-                     cat("GPUSHIM_STRICT names ", code.name(), ", which cannot be watched here"),
-                     "use a driver for CUDA 12.9 or later, and the newest gpushim",
-                     {{"why", why}},
-                     std::string(code.name())});
+  constexpr std::array<Code, 6> from_log = {"context-dead",    "launch-failed",  "hardware-fault",
+                                            "gpu-memory-full", "invalid-device", "fabric-error"};
+  std::vector<std::string_view> missed;
+  if (options().strict_errors) missed = {"kernel faults", "failed launches"};
+  for (const Code code : from_log) {
+    if (options().strict_about(code)) missed.push_back(code.name());
   }
+  if (missed.empty() || journal::has("unwatched", join(missed))) return;
+  journal::record({"unwatched",
+                   Severity::warning,
+                   cat("GPUSHIM_STRICT cannot watch for these here: ", join(missed)),
+                   "use a driver for CUDA 12.9 or later, and the newest gpushim",
+                   {{"why", why}},
+                   join(missed)});
 }
 
 void check_coverage() {
@@ -115,6 +119,7 @@ class KernelFaults final : public Guard {
   }
 
   void investigate() const override { check_coverage(); }
+  void configured() const override { check_coverage(); }
 };
 
 }  // namespace

@@ -5,16 +5,21 @@
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "loader/object_files.h"
+#include "options/current.h"
 
 namespace gpushim::guards {
 namespace {
 
 class MixedLibraries final : public Guard {
   void investigate() const override {
-    // The process has loaded them, so it has not called what is missing.
+    // Only a warning: the job still runs, so it has not called the missing function.
     for (Finding& finding : rules::find_mixed_libraries(loader::original_paths(), Severity::warning)) {
       journal::record(std::move(finding));
     }
+  }
+
+  void exiting() const override {
+    if (options().strict_about("mixed-libraries")) investigate();
   }
 };
 

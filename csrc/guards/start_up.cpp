@@ -16,6 +16,7 @@
 #include "journal/journal.h"
 #include "loader/address_map.h"
 #include "loader/object_files.h"
+#include "options/current.h"
 #include "rules/driver_errors.h"
 #include "rules/driver_install.h"
 #include "rules/start_up.h"
@@ -115,9 +116,16 @@ class StartUp final : public Guard {
   void investigate() const override {
     if (!driver::status().path.empty() || journal::has("no-driver")) return;
     auto absent = rules::check_driver_present();
-    if (!absent || std::ranges::none_of(loader::original_paths(), uses_cuda)) return;
+    if (!absent) return;
+    // To name the code is to say that the job needs a driver. One that is off the path may be on a program's run path.
+    const bool is_needed = options().strict_about("no-driver") && absent->detail("file").empty();
+    if (!is_needed && std::ranges::none_of(loader::original_paths(), uses_cuda)) return;
     absent->severity = std::min(absent->severity, Severity::warning);  // it may not have wanted the GPU
     journal::record(std::move(*absent));
+  }
+
+  void exiting() const override {
+    if (options().strict_about("no-driver")) investigate();
   }
 };
 

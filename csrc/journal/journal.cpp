@@ -11,6 +11,8 @@
 #include "base/shield.h"
 #include "base/text.h"
 #include "findings/identity.h"
+#include "journal/host_output.h"
+#include "journal/log.h"
 #include "journal/output.h"
 #include "options/current.h"
 #include "system/environment.h"
@@ -48,6 +50,7 @@ constinit Shared<Store> store;
 constinit Shared<std::vector<Finding>, AfterFork::keep> held;
 constinit Shared<std::vector<std::string>, AfterFork::keep> known_gaps;
 constinit std::atomic<bool> holding{false};
+constinit std::atomic<pid_t> exiting_strictly{0};
 
 Entry* find_entry(Store& state, Code code, const std::string& cause) {
   const auto found = std::ranges::find_if(
@@ -114,17 +117,24 @@ void print_record(Code code, const std::string& cause, const Value& record) {
 
 bool is_printed(Severity severity) { return options().print && severity >= *options().print; }
 
-void log_record(const Value& entry) {
-  const std::string directory = options().log.value_or("");
-  const Error error = directory.empty() ? Error() : append_to_log(directory, entry.json());
+void report_log_failure(const std::optional<LogFailure>& failure) {
   // Once, or the finding below would fail to be logged in its turn, without end.
-  if (!error || !store.lock()->events.insert("unwritable " + directory).second) return;
+  if (!failure || !store.lock()->events.insert("unwritable " + failure->directory).second) return;
   record({"bad-option",
           Severity::warning,
-          cat("the log in ", directory, " cannot be written: ", *error),
+          cat("the log in ", failure->directory, " cannot be written: ", failure->reason),
           "set GPUSHIM_LOG to a directory that this user can write, with free space",
-          {{"variable", "GPUSHIM_LOG"}, {"value", directory}},
-          directory});
+          {{"variable", "GPUSHIM_LOG"}, {"value", failure->directory}},
+          failure->directory});
+}
+
+void log_record(const Value& entry) {
+  if (options().log) report_log_failure(append_to_log(*options().log, entry.json()));
+}
+
+void finish_writing() {
+  if (log_is_behind()) contained([] { report_log_failure(finish_log()); });
+  contained([] { finish_printing(); });
 }
 
 Entry entry_for(Finding finding) {
@@ -150,7 +160,7 @@ bool publish(const Entry& entry, Printing printing) {
 }
 
 void deliver(const Entry& entry, Printing printing) {
-  if (publish(entry, printing)) _exit(strict_exit_status);
+  if (publish(entry, printing)) exit_strictly();
 }
 
 void name_awaited_packages() {
@@ -170,6 +180,24 @@ void name_awaited_packages() {
 }
 
 }  // namespace
+
+bool is_unfinished() { return log_is_behind() || stderr_is_behind() || exiting_strictly != 0; }
+
+void finish() {
+  if (exiting_strictly == getpid()) exit_strictly();
+  finish_writing();
+}
+
+void prepare_strict_exit() {
+  exiting_strictly = getpid();
+  finish_writing();
+  flush_host_output();
+}
+
+void exit_strictly() {
+  prepare_strict_exit();
+  _exit(strict_exit_status);
+}
 
 void record(Finding finding) { deliver(entry_for(std::move(finding)), Printing::now); }
 
@@ -249,6 +277,17 @@ void log_event(std::string_view event, const Fields& details) {
 void add_gap(const std::string& gap) {
   const auto list = known_gaps.lock();
   if (list->size() < max_gaps && std::ranges::count(*list, gap) == 0) list->push_back(gap);
+}
+
+void note_unwatched(const std::string& gap) {
+  add_gap(gap);
+  const bool is_relied_on = options().is_strict();
+  record({"unwatched",
+          is_relied_on ? Severity::warning : Severity::note,
+          is_relied_on ? "GPUSHIM_STRICT may miss a fault: " + gap : gap,
+          "a newer gpushim may close this gap",
+          {},
+          gap});
 }
 
 std::vector<std::string> gaps() {

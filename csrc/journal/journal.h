@@ -13,6 +13,14 @@ namespace gpushim::journal {
 
 inline constexpr int strict_exit_status = 86;
 
+// Whether some text still waits for stderr or the log, or another thread is in the middle of a strict exit.
+bool is_unfinished();
+// Waits a little for those, as the program exits.
+void finish();
+// Writes out that text and the program's own buffers. The process must end next.
+void prepare_strict_exit();
+[[noreturn]] void exit_strictly();
+
 // Stores a finding, and prints and logs it if its cause is new or has become more severe. Under GPUSHIM_STRICT it may
 // not return.
 void record(Finding finding);
@@ -50,6 +58,8 @@ void log_event(std::string_view event, const Fields& details);
 
 // States something that gpushim cannot see here. It is inherited across fork, as the blindness is.
 void add_gap(const std::string& gap);
+// The same, for calls or libraries that pass unseen. It is a finding too, which is printed under GPUSHIM_STRICT.
+void note_unwatched(const std::string& gap);
 std::vector<std::string> gaps();
 
 // JSON records, oldest first.

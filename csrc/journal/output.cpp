@@ -12,54 +12,20 @@
 #include <list>
 
 #include "base/shared.h"
-#include "base/shield.h"
-#include "base/text.h"
-#include "findings/identity.h"
-#include "system/files.h"
 #include "system/signals.h"
 
 namespace gpushim::journal {
 namespace {
 
+constinit std::atomic<pid_t> first_process{0};
 constinit std::atomic<bool> had_stderr{false};
 constinit std::atomic<dev_t> first_device{0};
 constinit std::atomic<ino_t> first_inode{0};
-
-struct Log {
-  std::string name;
-  bool torn = false;  // the last line was cut short
-};
-constinit Shared<Log> log;
 
 constexpr int patience_ms = 2000;
 constexpr size_t max_backlog = 256;
 constinit Shared<std::list<std::string>> backlog;
 constinit std::atomic<bool> has_backlog{false};
-
-// Removes what it has written from `text`, and returns 0 or the errno. A broken pipe or a file size limit must not kill
-// the host.
-int write_quietly(int fd, std::string_view& text) {
-  const sys::SignalBlock block(sys::signal_set(SIGPIPE, SIGXFSZ));
-  sigset_t pending;
-  sigpending(&pending);
-  while (!text.empty()) {
-    const ssize_t size = write(fd, text.data(), text.size());
-    if (size > 0) {
-      text.remove_prefix(size);
-      continue;
-    }
-    const int error = size == 0 ? EIO : errno;
-    if (error == EINTR) continue;
-    const int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
-    if ((error == EPIPE || error == EFBIG) && sigismember(&pending, raised) == 0) {
-      const sigset_t ours = sys::signal_set(raised);
-      const timespec at_once{};
-      sigtimedwait(&ours, nullptr, &at_once);
-    }
-    return error;
-  }
-  return 0;
-}
 
 // Returns false if stderr had no room for all of `text` in time. Asking first keeps a blocking pipe from hanging the
 // job.
@@ -87,10 +53,6 @@ void write_in_order(std::list<std::string>& texts, int wait_ms) {
   has_backlog = !texts.empty();
 }
 
-[[gnu::destructor]] void print_backlog_at_exit() {
-  if (has_backlog) shielded([] { write_in_order(*backlog.lock(), patience_ms); });
-}
-
 bool is_file(int fd, dev_t device, ino_t inode) {
   struct stat status {};
   return fstat(fd, &status) == 0 && status.st_dev == device && status.st_ino == inode;
@@ -105,22 +67,40 @@ bool was_redirected(const struct stat& now) {
   return is_file(STDOUT_FILENO, now.st_dev, now.st_ino);
 }
 
-std::string new_log_name() {
-  constexpr size_t longest_host = 128;  // a file's name has at most 255 bytes
-  std::string host = host_name().substr(0, longest_host);
-  std::ranges::replace(host, '/', '_');
-  // Containers repeat host names and pids, so the clock tells their files apart.
-  return cat(host, '-', getpid(), '-', std::chrono::system_clock::now().time_since_epoch().count(), ".jsonl");
-}
-
 }  // namespace
 
-void note_stderr() {
+int write_quietly(int fd, std::string_view& text) {
+  const sys::SignalBlock block(sys::signal_set(SIGPIPE, SIGXFSZ));
+  sigset_t pending;
+  sigpending(&pending);
+  while (!text.empty()) {
+    const ssize_t size = write(fd, text.data(), text.size());
+    if (size > 0) {
+      text.remove_prefix(size);
+      continue;
+    }
+    const int error = size == 0 ? EIO : errno;
+    if (error == EINTR) continue;
+    const int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+    if ((error == EPIPE || error == EFBIG) && sigismember(&pending, raised) == 0) {
+      const sigset_t ours = sys::signal_set(raised);
+      const timespec at_once{};
+      sigtimedwait(&ours, nullptr, &at_once);
+    }
+    return error;
+  }
+  return 0;
+}
+
+void note_start() {
+  first_process = getpid();
   struct stat status {};
   had_stderr = fstat(STDERR_FILENO, &status) == 0;
   first_device = status.st_dev;
   first_inode = status.st_ino;
 }
+
+bool is_forked_child() { return getpid() != first_process; }
 
 bool stderr_is_safe() {
   struct stat now {};
@@ -142,23 +122,12 @@ void print_backlog() {
   if (has_backlog) write_in_order(*backlog.lock(), 0);
 }
 
+bool stderr_is_behind() { return has_backlog; }
+
+void finish_printing() { write_in_order(*backlog.lock(), patience_ms); }
+
 void print_last_words(std::string_view text) {
   if (stderr_is_safe()) write_stderr(text, patience_ms);
-}
-
-Error append_to_log(const std::string& directory, std::string line) {
-  const auto state = log.lock();
-  if (state->name.empty()) state->name = new_log_name();
-  if (const int error = sys::make_directories(directory)) return sys::error_text(error);
-  // Others share the directory: a link or a FIFO under this name is refused.
-  const sys::Descriptor file(open(cat(directory, '/', state->name).c_str(),
-                                  O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644));
-  if (!file) return sys::error_text(errno);
-  if (state->torn) line.insert(0, 1, '\n');
-  std::string_view rest = line += '\n';
-  const int error = write_quietly(file.get(), rest);
-  state->torn = error != 0;
-  return error != 0 ? sys::error_text(error) : Error();
 }
 
 }  // namespace gpushim::journal

@@ -8,9 +8,9 @@
 
 namespace gpushim::loader {
 
-// The first call must come from the load hook or the core's constructor.
 const link_map* core_map();
-// Whether the core came in with the executable, by LD_PRELOAD or by linking, and not by dlopen.
+// Whether the core came in with the executable, by LD_PRELOAD or by linking, and not by dlopen. The first call
+// also makes the functions of scope.h work.
 bool core_at_start_up();
 std::string core_path();
 

@@ -7,6 +7,8 @@
 #include <functional>
 #include <span>
 
+#include "elf/loaded.h"
+
 namespace gpushim::loader {
 
 // The maps may be followed only in the load hook or the core's constructor. Elsewhere another thread could be changing
@@ -16,6 +18,7 @@ namespace gpushim::loader {
 const link_map* map_at(uintptr_t address);
 const link_map* first_map(const link_map* any);
 const link_map* last_map(const link_map* any);
+inline elf::Loaded symbols_of(const link_map* map) { return {map->l_addr, map->l_ld}; }
 
 // The rest is for any thread.
 

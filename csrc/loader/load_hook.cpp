@@ -62,14 +62,14 @@ void claim_hook(const Objects& process) {
   const Object* core = process.of(core_map());
   const Elf64_Sym* ours = core != nullptr ? core->elf.definition(hook_name) : nullptr;
   const Binding winner = process.global(hook_name);
-  if (ours == nullptr || winner.provider == nullptr) return journal::add_gap("the load hook is not live");
+  if (ours == nullptr || winner.provider == nullptr) return journal::note_unwatched("the load hook is not live");
   for (const Object& other : process.all()) {
     const Elf64_Sym* theirs = other.elf.definition(hook_name);
     const bool is_global = other.at_start_up || &other == winner.provider;
     if (theirs == nullptr || !is_global || other.elf.soname() == core->elf.soname()) continue;
     displaced_hook = pointer_to<void()>(other.elf.address(*theirs));
-    if (&other == winner.provider && !redirect(other, *theirs, core->elf.address(*ours))) {
-      journal::add_gap(cat("the load hook is not live: ", other.path(), " defines it first"));
+    if (&other == winner.provider && !redirect(other, hook_name, core->elf.address(*ours))) {
+      journal::note_unwatched(cat("the load hook is not live: ", other.path(), " defines it first"));
     }
     return;
   }
@@ -77,20 +77,22 @@ void claim_hook(const Objects& process) {
 
 }  // namespace
 
-void watch(std::span<const Listener* const> listeners) {
-  // Later libraries find the hook only in the global scope.
-  if (!core_at_start_up()) dlopen(core_map()->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE);
+void make_hook_global() { dlopen(core_map()->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE); }
+
+void watch(std::span<const Listener* const> listeners, const link_map* starting) {
   const auto known = inventory.lock();
   subscribers = listeners;
   const auto added = known->update(0, tell_unloaded);
-  // The libraries that came in with the core have yet to start.
+  // The libraries of the load in progress have yet to start. The executable starts after all of its own.
+  const bool some_are_waiting = starting != nullptr && starting != first_map(starting);
   for (const Object* object : added) {
-    known->objects().of(object->map)->has_started = load_scope(object->map) != load_scope(core_map());
+    known->objects().of(object->map)->has_started =
+        !some_are_waiting || load_scope(object->map) != load_scope(starting);
   }
   contained([&] { claim_hook(known->objects()); });
-  tell_loaded(known->objects(), added, nullptr);
+  tell_loaded(known->objects(), added, starting != core_map() ? known->objects().of(starting) : nullptr);
   if (global_scope() == nullptr)
-    journal::add_gap("this C library's lookup order is unreadable: lazy bindings go unchecked");
+    journal::note_unwatched("this C library's lookup order is unreadable: lazy bindings go unchecked");
 }
 
 void object_starting(uintptr_t caller) {

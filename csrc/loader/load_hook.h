@@ -33,9 +33,11 @@ class Listener {
   ~Listener() = default;
 };
 
-// Tells `listeners` of all that is loaded, and of each load from now on. Call once, from the hook or the core's
-// constructor: elsewhere another thread could be changing the link maps.
-void watch(std::span<const Listener* const> listeners);
+// Tells `listeners` of all that is loaded, and of each load from now on. Call once, while no other thread can change
+// the link maps. `starting` is the object whose constructors are about to run, or null if there is none.
+void watch(std::span<const Listener* const> listeners, const link_map* starting);
+// For a core that came by dlopen: later libraries find the hook only in the global scope.
+void make_hook_global();
 
 // The body of the hook.
 void object_starting(uintptr_t caller);

@@ -62,7 +62,9 @@ Binding Objects::search(std::span<const link_map* const> maps, std::string_view 
   for (const link_map* map : maps) {
     const Object* object = of(map);
     const Elf64_Sym* symbol = object != nullptr ? object->elf.definition(name, version) : nullptr;
-    if (symbol != nullptr) return {object, object->elf.address(*symbol)};
+    if (symbol == nullptr) continue;
+    const uintptr_t address = object->elf.address(*symbol);
+    return object->elf.contains(address) ? Binding{object, address} : Binding{at(address), address, object};
   }
   return {};
 }
@@ -136,9 +138,14 @@ bool Objects::move_to_front(const link_map* map) {
   return found != by_map_.end();
 }
 
-bool redirect(const Object& object, const Elf64_Sym& symbol, uintptr_t target) {
-  const uintptr_t field = address_of(&symbol.st_value);
-  return sys::overwrite(field, target - object.elf.base(), object.elf.protection(field));
+bool redirect(const Object& object, std::string_view name, uintptr_t target) {
+  const uintptr_t before = object.elf.definition(name)->st_value;
+  // An older version of the symbol is left alone if it is another function.
+  return std::ranges::all_of(object.elf.definitions(name), [&](const Elf64_Sym* symbol) {
+    const uintptr_t field = address_of(&symbol->st_value);
+    return symbol->st_value != before ||
+           sys::overwrite(field, target - object.elf.base(), object.elf.protection(field));
+  });
 }
 
 bool rebind(const Object& object, const elf::Slot& slot, uintptr_t target) {

@@ -27,6 +27,7 @@ struct Object {
 struct Binding {
   const Object* provider = nullptr;  // null when the symbol is unbound, or bound outside any object
   uintptr_t address = 0;
+  const Object* redirected_from = nullptr;  // the object whose symbol a search found, if that was redirected
 };
 
 class Objects {
@@ -68,8 +69,8 @@ class Objects {
 // Empty when they cannot be found.
 std::span<const Elf64_Phdr> segments_of(const link_map* map);
 
-// Makes every later dlsym and binding of `symbol` give `target`.
-bool redirect(const Object& object, const Elf64_Sym& symbol, uintptr_t target);
+// Makes every later dlsym and binding of a function that `object` defines give `target`.
+bool redirect(const Object& object, std::string_view name, uintptr_t target);
 bool rebind(const Object& object, const elf::Slot& slot, uintptr_t target);
 
 }  // namespace gpushim::loader

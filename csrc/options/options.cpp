@@ -67,6 +67,7 @@ Error parse_retry(Options& options, std::string_view value) {
 
 Error parse_heal(Options& options, std::string_view value) {
   options.heal_allocator = options.heal_ptx = false;
+  Error error;
   for (const auto repair : split(value, ",; ")) {
     if (const auto on = parse_switch(repair)) {
       options.heal_allocator = options.heal_ptx = *on;
@@ -75,10 +76,10 @@ Error parse_heal(Options& options, std::string_view value) {
     } else if (lower(repair) == "ptx") {
       options.heal_ptx = true;
     } else {
-      return "the repairs are allocator and ptx";
+      error = "the repairs are allocator and ptx";
     }
   }
-  return {};
+  return error;
 }
 
 std::string show_heal(const Options& options) {
@@ -86,15 +87,16 @@ std::string show_heal(const Options& options) {
   return options.heal_ptx ? "ptx" : "none";
 }
 
-Error parse_code(std::string_view word, std::optional<Code>& code) {
+// Adds to `error` if it is none.
+std::optional<Code> parse_code(std::string_view word, Error& error) {
   std::string name = lower(trim(word));
   std::ranges::replace(name, '_', '-');
-  code = Code::find(name);
-  if (code) return {};
-  for (const CatalogueRow& row : catalogue) {
-    if (is_misspelling(name, row.code)) return cat('"', word, "\" is not a finding code; did you mean ", row.code, '?');
-  }
-  return cat('"', word, "\" is not a finding code; `gpushim explain` lists them");
+  if (const auto code = Code::find(name)) return code;
+  const auto* meant =
+      std::ranges::find_if(catalogue, [&](const CatalogueRow& row) { return is_misspelling(name, row.code); });
+  error = cat(error ? *error + ". " : "", '"', word, "\" is not a finding code; ",
+              meant != catalogue.end() ? cat("did you mean ", meant->code, '?') : "`gpushim explain` lists them");
+  return std::nullopt;
 }
 
 Error parse_locate(Options& options, std::string_view value) {
@@ -106,16 +108,15 @@ Error parse_locate(Options& options, std::string_view value) {
 Error parse_strict(Options& options, std::string_view value) {
   options.strict_errors = false;
   options.strict_codes.clear();
+  Error error;
   for (const auto word : split(value, ",; ")) {
     if (const auto on = lower(word) == "error" ? true : parse_switch(word)) {
       options.strict_errors = *on;
-      continue;
+    } else if (const auto code = parse_code(word, error)) {
+      options.strict_codes.push_back(*code);
     }
-    std::optional<Code> code;
-    if (Error error = parse_code(word, code)) return error;
-    options.strict_codes.push_back(*code);
   }
-  return {};
+  return error;
 }
 
 std::string show_strict(const Options& options) {
@@ -146,18 +147,18 @@ Error parse_format(Options& options, std::string_view value) {
 Error parse_ignore(Options& options, std::string_view value) {
   options.ignore.clear();
   if (parse_switch(value) == false) return {};
+  Error error;
   for (const auto item : split(value, ",")) {
     const size_t colon = std::min(item.find(':'), item.size());
     const auto glob = trim(item.substr(std::min(colon + 1, item.size())));
     const auto words = split(item.substr(0, colon), "; ");
-    if (words.empty()) return cat('"', item, "\" has no finding code");
+    if (words.empty()) error = cat('"', item, "\" has no finding code");
     for (const auto& word : words) {
-      std::optional<Code> code;
-      if (Error error = parse_code(word, code)) return error;
-      options.ignore.push_back({*code, std::string(&word == &words.back() ? glob : "")});
+      const auto code = parse_code(word, error);
+      if (code) options.ignore.push_back({*code, std::string(&word == &words.back() ? glob : "")});
     }
   }
-  return {};
+  return error;
 }
 
 std::string show_ignore(const Options& options) {
@@ -188,17 +189,17 @@ constexpr auto table = std::to_array<OptionSpec>({
      [](const Options& options) -> std::string { return options.enabled ? "on" : "off"; }},
     {"retry", "GPUSHIM_RETRY", "longest wait, in all, until CUDA works again (default 5s); 0 never retries",
      parse_retry, [](const Options& options) { return cat(options.retry.count(), "ms"); }},
-    {"heal", "GPUSHIM_HEAL", "repairs that are allowed: allocator, ptx, or on for all", parse_heal, show_heal},
+    {"heal", "GPUSHIM_HEAL", "repairs that are allowed: allocator, ptx, or on for all", parse_heal, show_heal, true},
     {"locate", "GPUSHIM_LOCATE", "on: name the kernel behind a GPU fault, which then ends the process", parse_locate,
      [](const Options& options) -> std::string { return options.locate ? "on" : "off"; }},
     {"strict", "GPUSHIM_STRICT", "exit with status 86 at the first error, or at the first finding of these codes",
-     parse_strict, show_strict},
+     parse_strict, show_strict, true},
     {"print", "GPUSHIM_PRINT", "lowest severity printed: note, warning (default), error or none", parse_print,
      [](const Options& options) { return std::string(options.print ? name_of(*options.print) : "none"); }},
     {"format", "GPUSHIM_FORMAT", "text (default), or json for one line per finding", parse_format,
      [](const Options& options) -> std::string { return options.json ? "json" : "text"; }},
-    {"ignore", "GPUSHIM_IGNORE", "CODE or CODE:FILE-GLOB, comma-separated: lowered to notes", parse_ignore,
-     show_ignore},
+    {"ignore", "GPUSHIM_IGNORE", "CODE or CODE:FILE-GLOB, comma-separated: lowered to notes", parse_ignore, show_ignore,
+     true},
     {"log", "GPUSHIM_LOG", "directory in which each process keeps a JSON Lines file", parse_log,
      [](const Options& options) { return options.log.value_or(""); }},
 });
@@ -303,8 +304,10 @@ Options read_options(Bytes entries, std::vector<Finding>& problems) {
       problems.push_back(bad_option(name, value, cat(name, " is not an option, and has no effect"),
                                     cat("did you mean ", spec->variable, '?')));
     } else if (const Error error = set_option(options, *spec, value)) {
-      problems.push_back(
-          bad_option(name, value, cat(name, '=', value, " is not valid, so the default is used"), *error));
+      if (spec->is_list) spec->parse(options, unquoted(value));
+      const bool kept_some = spec->show(options) != spec->show({});
+      const std::string outcome = kept_some ? cat("it is read as ", spec->show(options)) : "the default is used";
+      problems.push_back(bad_option(name, value, cat(name, '=', value, " is not valid, so ", outcome), *error));
     }
   }
   return options;

@@ -32,6 +32,7 @@ struct Options {
   std::optional<std::string> log;
 
   [[nodiscard]] bool ignores(Code code, const std::string& file) const;
+  [[nodiscard]] bool is_strict() const { return strict_errors || !strict_codes.empty(); }
   [[nodiscard]] bool strict_about(Code code) const;
 };
 
@@ -45,6 +46,8 @@ struct OptionSpec {
   Error (*parse)(Options& options, std::string_view value);
   // A value that parses back to the same setting.
   std::string (*show)(const Options& options);
+  // If so, `parse` takes the good items even when it returns the error of a bad one.
+  bool is_list = false;
 };
 
 // 1, true, yes or on, and their opposites, in any letter case.

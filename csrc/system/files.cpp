@@ -47,7 +47,7 @@ bool OpenFiles::has(dev_t device, ino_t inode) {
   return files_->contains({device, inode});
 }
 
-MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid) {
+MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid, bool copies) {
   struct stat status {};
   // Before opening, which a device or a FIFO would notice.
   if (stat(path.c_str(), &status) != 0) {
@@ -57,26 +57,32 @@ MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid) {
   } else if (to_avoid != nullptr && to_avoid->has(status.st_dev, status.st_ino)) {
     error_ = "the program has it open";
   }
-  if (!error_) map(Descriptor(open_for_reading(path)));
+  if (!error_) map(Descriptor(open_for_reading(path)), copies);
 }
 
-void MappedFile::map(const Descriptor& file) {
+void MappedFile::map(const Descriptor& file, bool copies) {
   struct stat status {};
   if (!file || fstat(file.get(), &status) != 0) {
     error_ = error_text(errno);
     return;
   }
   if (status.st_size == 0) return;
-  void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  void* data = copies ? mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                      : mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (data == MAP_FAILED) {
     error_ = error_text(errno);
     return;
   }
-  bytes_ = Bytes(static_cast<const char*>(data), status.st_size);
+  mapped_size_ = status.st_size;
+  char* const start = static_cast<char*>(data);
+  size_t size = copies ? 0 : mapped_size_;
+  for (ssize_t got = 0; size < mapped_size_ && (got = read(file.get(), start + size, mapped_size_ - size)) > 0;)
+    size += got;
+  bytes_ = Bytes(start, size);
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+  if (mapped_size_ != 0) munmap(const_cast<char*>(bytes_.data()), mapped_size_);
 }
 
 void release_pages(Bytes mapped) {

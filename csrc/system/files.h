@@ -42,19 +42,30 @@ class OpenFiles {
 // A regular file, mapped read-only. Anything else, such as a FIFO, is refused without blocking.
 class MappedFile {
  public:
-  explicit MappedFile(const std::string& path, OpenFiles* to_avoid = nullptr);
-  explicit MappedFile(const Descriptor& file) { map(file); }
+  explicit MappedFile(const std::string& path, OpenFiles* to_avoid = nullptr) : MappedFile(path, to_avoid, false) {}
+  explicit MappedFile(const Descriptor& file) { map(file, false); }
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
   [[nodiscard]] Bytes bytes() const { return bytes_; }
   [[nodiscard]] const Error& error() const { return error_; }
 
- private:
-  void map(const Descriptor& file);
+ protected:
+  MappedFile(const std::string& path, OpenFiles* to_avoid, bool copies);
 
+ private:
+  void map(const Descriptor& file, bool copies);
+
+  size_t mapped_size_ = 0;
   Bytes bytes_;
   Error error_;
+};
+
+// The same, but read into memory. Reading a mapped file gives SIGBUS once somebody has cut it short, so a job maps only
+// libraries, which it could not outlive the rewriting of in any case.
+class CopiedFile : public MappedFile {
+ public:
+  explicit CopiedFile(const std::string& path) : MappedFile(path, nullptr, true) {}
 };
 
 // Takes a part of a MappedFile out of this process's resident memory. It can still be read.

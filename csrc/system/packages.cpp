@@ -64,7 +64,7 @@ std::optional<std::string> Owners::within(const std::string& directory, std::str
   // Wheels that share a path, such as onnxruntime and onnxruntime_gpu, are named after it as a rule.
   while (!root.unread.empty() && (!root.by_hash.contains(hash(relative)) || root.unread.back().starts_with(top))) {
     const std::string& list = root.unread.back();
-    const MappedFile file(cat(directory, '/', list));
+    const CopiedFile file(cat(directory, '/', list));
     for (const auto path : list.ends_with(pip_suffix) ? pip_paths(file.bytes()) : conda_paths(file.bytes())) {
       if (!root.by_hash.emplace(hash(path), root.packages.size()).second) root.listed_twice.insert(hash(path));
     }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -25,6 +27,11 @@ sigset_t signal_set(Signals... signals) {
   sigemptyset(&set);
   (sigaddset(&set, signals), ...);
   return set;
+}
+
+// Gives this thread a signal that it has taken, with its sender and its cause as they were.
+inline void send_again(siginfo_t& info) {
+  if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), info.si_signo, &info) != 0) raise(info.si_signo);
 }
 
 }  // namespace gpushim::sys

@@ -26,10 +26,10 @@ Claim claim_of(const Wheel& wheel, std::string_view rest) {
 
 std::string Wheel::normal_name() const { return normalised(name); }
 
-std::string Wheel::installer() const { return std::string(trim(MappedFile(info + "/INSTALLER").bytes())); }
+std::string Wheel::installer() const { return std::string(trim(CopiedFile(info + "/INSTALLER").bytes())); }
 
 std::vector<Wheel::Requirement> Wheel::requirements() const {
-  const MappedFile metadata(info + "/METADATA");
+  const CopiedFile metadata(info + "/METADATA");
   std::vector<Requirement> found;
   // As in `Requires-Dist: NAME[EXTRAS]==1.0; extra == "test"`. A description follows the first empty line.
   for (std::string_view line : split(metadata.bytes().substr(0, metadata.bytes().find("\n\n")), "\n")) {
@@ -73,7 +73,7 @@ RecordRow take_record_row(std::string_view& record) {
 std::map<std::string, Claims> claims_in(const std::string& site, const std::function<bool(std::string_view)>& wanted) {
   std::map<std::string, Claims> claims;
   for (const Wheel& wheel : wheels_in(site)) {
-    const MappedFile file(wheel.info + "/RECORD");
+    const CopiedFile file(wheel.info + "/RECORD");
     for (Bytes record = file.bytes(); !record.empty();) {
       const RecordRow row = take_record_row(record);
       if (wanted(row.path)) claims[cat(site, '/', row.path)].push_back(claim_of(wheel, row.rest));

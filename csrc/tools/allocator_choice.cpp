@@ -14,28 +14,33 @@ struct KnownAllocator {
   std::string_view name;
   std::array<const char*, 2> sonames;  // in order of preference
   const char* debian_package;
-  const char* conda_package;
+  const char* conda_package;  // null where that is not a whole allocator
 };
 
 constexpr auto known_allocators = std::to_array<KnownAllocator>({
-    {"jemalloc", {"libjemalloc.so.2", "libjemalloc.so.1"}, "libjemalloc2", "libjemalloc"},
+    {"jemalloc", {"libjemalloc.so.2", "libjemalloc.so.1"}, "libjemalloc2", nullptr},
     {"tcmalloc", {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"}, "libtcmalloc-minimal4", "gperftools"},
     {"mimalloc", {"libmimalloc.so.3", "libmimalloc.so.2"}, "libmimalloc2.0", "mimalloc"},
 });
 
-// With one of these missing, glibc's would make blocks that the allocator's free() then gets.
-Paths functions_lacking(const sys::LibraryFile& file) {
-  Paths names = {"malloc", "calloc", "realloc", "free", "posix_memalign", "memalign"};
+// With one of these missing, blocks would cross between glibc's function and the allocator's others. The core supplies
+// pvalloc, which jemalloc leaves out.
+Error flaw_of(const sys::LibraryFile& file) {
+  Paths names = {"malloc",   "calloc", "realloc",           "free", "posix_memalign", "aligned_alloc",
+                 "memalign", "valloc", "malloc_usable_size"};
   std::erase_if(names, [&](const std::string& name) { return file.defines(name); });
-  return names;
+  return names.empty() ? Error() : cat(file.path(), " is not a whole allocator: it does not define ", join(names));
 }
 
 std::string installed_allocator(Context& context, const KnownAllocator& allocator, const Trace& on_search_path) {
+  std::string refusal = cat("no ", allocator.name, " that replaces malloc is installed");
   const auto serves = [&](const std::string& path) {
     const sys::LibraryFile file(path);
-    return file.allocator() == allocator.name && functions_lacking(file).empty();
+    if (file.allocator() != allocator.name) return false;
+    const Error flaw = flaw_of(file);
+    refusal = flaw.value_or(refusal);
+    return !flaw;
   };
-  // The system's comes first: conda-forge's jemalloc has no aligned_alloc.
   for (const char* soname : allocator.sonames) {
     if (serves(on_search_path.file_of(soname))) return on_search_path.file_of(soname);
   }
@@ -46,9 +51,9 @@ std::string installed_allocator(Context& context, const KnownAllocator& allocato
       if (serves(cat(prefix, "/lib/", soname))) return cat(prefix, "/lib/", soname);
     }
   }
-  throw UsageError(cat("no ", allocator.name, " that replaces malloc is installed; run `apt install ",
-                       allocator.debian_package, "` or `conda install ", allocator.conda_package,
-                       "`, or give a library's path"));
+  throw UsageError(cat(refusal, "; run `apt install ", allocator.debian_package,
+                       allocator.conda_package != nullptr ? cat("` or `conda install ", allocator.conda_package) : "",
+                       "`, or give another library's path"));
 }
 
 std::string given_allocator(std::string_view choice) {
@@ -59,9 +64,7 @@ std::string given_allocator(std::string_view choice) {
   }
   const sys::LibraryFile file(path);
   if (file.error()) throw UsageError(cat(choice, ": ", *file.error()));
-  if (const Paths missing = functions_lacking(file); !missing.empty()) {
-    throw UsageError(cat(choice, " is not a whole allocator: it does not define ", join(missing)));
-  }
+  if (const Error flaw = flaw_of(file)) throw UsageError(*flaw);
   return path.starts_with('/') ? path : sys::tidy(path);
 }
 

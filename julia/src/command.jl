@@ -1,13 +1,21 @@
 # Asks the `gpushim` executable for what the core does not do. csrc/cli/binding.cpp describes the exchange.
 
 function find_executable()
-    for prefix in [prefixes(); normpath(dirname(dlpath(core())), "..")]
-        path = joinpath(prefix, "bin", "gpushim")
-        isfile(path) && return path
-    end
-    found = Sys.which("gpushim")
-    found === nothing && error("this needs the `gpushim` command: put it on PATH, or set GPUSHIM_ROOT to its prefix")
+    found = get(configure_core(String[]), "command", nothing)
+    found === nothing && error("""
+        this needs the `gpushim` command: put it on PATH, or set GPUSHIM_ROOT to its prefix.
+        It must belong to you, to root or to the owner of $LIBRARY""")
+    has_two_heaps() && error("""
+        Julia would crash in starting a process, since an allocator is preloaded that its own code does not use.
+        Start it with `gpushim run --allocator NAME -- julia`""")
     return found
+end
+
+# Julia's code finds glibc's `free` past a preloaded allocator, and hands it the blocks that libuv got from that one.
+function has_two_heaps()
+    process = ccall(:dlopen, Ptr{Cvoid}, (Ptr{Cvoid}, Cint), C_NULL, 1)
+    has(name) = dlsym(process, name; throw_error=false) !== nothing
+    return cglobal(:free) != dlsym(process, :free) && any(has, (:mallctl, :tc_malloc, :mi_malloc, :__TBB_malloc_proxy))
 end
 
 function decode!(words)

@@ -15,27 +15,50 @@ end
 function open_core()
     loaded = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD; throw_error=false)
     loaded === nothing || return loaded
-    for prefix in prefixes(), folder in ("lib", "lib64")
-        path = joinpath(prefix, folder, LIBRARY)
-        isfile(path) && return dlopen(path, RTLD_LAZY)
-    end
-    found = dlopen(LIBRARY, RTLD_LAZY; throw_error=false)
-    found === nothing || return found
-    Sys.which("gpushim") === nothing || return dlopen(readchomp(`gpushim path`), RTLD_LAZY)
-    root = get(ENV, "GPUSHIM_ROOT", "")
+    root = String(strip(get(ENV, "GPUSHIM_ROOT", "")))
+    found = isempty(root) ? nothing : core_in(abspath(expanduser(root)))
+    # `cmake --install` puts this package in PREFIX/share/julia/GPUShim.
+    found === nothing && (found = core_near(pkgdir(@__MODULE__), 3))
+    found === nothing || return dlopen(found, RTLD_LAZY)
+    loaded = dlopen(LIBRARY, RTLD_LAZY; throw_error=false)
+    loaded === nothing || return loaded
+    # Not by running `gpushim path`: under a preloaded allocator, starting a process crashes Julia.
+    command = Sys.which("gpushim")
+    found = command === nothing ? nothing : core_near(command, 2)
+    found === nothing || return dlopen(found, RTLD_LAZY)
     return error("""
         $LIBRARY was not found: preload it, or put its folder on LD_LIBRARY_PATH or `gpushim` on PATH.
         $(isempty(root) ? "GPUShim does not bring one" : "GPUSHIM_ROOT is $(repr(root)), which has no lib/$LIBRARY").
+        If the `gpushim` on PATH is a launcher, such as pyenv's, start Julia with `gpushim run -- julia`.
         To get one, run `module load gpushim` if your site has it, or build it in a checkout of gpushim:
             cmake -S . -B build/prefix && cmake --build build/prefix --parallel 4
             cmake --install build/prefix --prefix ~/gpushim && export GPUSHIM_ROOT=~/gpushim""")
 end
 
-function prefixes()
-    root = String(strip(get(ENV, "GPUSHIM_ROOT", "")))
-    # `cmake --install` puts this package in PREFIX/share/julia/GPUShim.
-    own = normpath(realpath(pkgdir(@__MODULE__)), "..", "..", "..")
-    return isempty(root) ? [own] : [abspath(expanduser(root)), own]
+# In a prefix, a Python environment or a tree of rocks, or else `nothing`. csrc/tools/context.cpp has the same places.
+function core_in(prefix, accept=isfile)
+    below(folder) = isdir(folder) && Sys.isexecutable(folder) ? readdir(folder; join=true) : String[]
+    for library in joinpath.(prefix, ("lib", "lib64"))
+        pythons = filter(startswith("python") ∘ basename, below(library))
+        packages = [joinpath(python, "$kind-packages/gpushim/lib") for python in pythons for kind in ("site", "dist")]
+        multiarch = joinpath(library, "$(Sys.ARCH)-linux-gnu")
+        for folder in [library; multiarch; packages; joinpath.(below(joinpath(library, "lua")), "gpushim")]
+            accept(joinpath(folder, LIBRARY)) && return joinpath(folder, LIBRARY)
+        end
+    end
+    return nothing
+end
+
+# In the prefix that lies `levels` above `file`. Anybody may be able to write there, so this makes the check that the core
+# makes of the command: the library and its folder must belong to the file's owner, to this user or to root.
+function core_near(file, levels)
+    owners = (stat(file).uid, ccall(:geteuid, Cuint, ()), 0)
+    is_trusted(path) = isfile(path) && all(each -> lstat(each).uid in owners, (dirname(path), path, realpath(path)))
+    for start in (realpath(file), abspath(file))
+        found = core_in(normpath(start, fill("..", levels)...), is_trusted)
+        found === nothing || return found
+    end
+    return nothing
 end
 
 # These two mirror gpushim.h.

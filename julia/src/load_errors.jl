@@ -3,11 +3,13 @@
 
 function causes_of(message::AbstractString)
     asked = match(r"could not load library \"(.*)\"", message)
-    (asked === nothing || !configure_core(String[])["enabled"]) && return Finding[]
+    asked === nothing && return Finding[]
+    settings = configure_core(String[])
+    settings["enabled"] || return Finding[]
     # dlopen adds the suffix where it is missing.
     library = occursin(".so", basename(asked[1])) || isfile(asked[1]) ? asked[1] : asked[1] * ".so"
     arguments = String["explain"; readlink("/proc/self/exe"); message; library; dllist()]
-    return ask_command(arguments, "GPUSHIM_IGNORE" => report().options["ignore"])
+    return ask_command(arguments, "GPUSHIM_IGNORE" => settings["options"]["ignore"])
 end
 
 # Julia asks for no error hints for an ErrorException. Base has no method of this signature, and it leaves the

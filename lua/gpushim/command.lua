@@ -15,21 +15,6 @@ function command.process_files()
   return executable, libraries
 end
 
--- The `bin` of a prefix or of a tree of rocks lies a few folders above this module and its core. Failing that, PATH.
-local function find_executable()
-  local _, libraries = command.process_files()
-  for _, file in ipairs { "/gpushim/native%.so$", "/libgpushim%.so$" } do
-    for _, path in ipairs(libraries) do
-      for _ = 1, path:find(file) and 5 or 0 do
-        path = path:gsub("/[^/]*$", "")
-        local found = io.open(path .. "/bin/gpushim")
-        if found and found:close() then return path .. "/bin/gpushim" end
-      end
-    end
-  end
-  return "gpushim"
-end
-
 local function quoted(word)
   return "'" .. word:gsub("'", [['\'']]) .. "'"
 end
@@ -50,7 +35,11 @@ end
 
 --- The findings for these arguments, or nil and a message. `ignore` stands in for GPUSHIM_IGNORE.
 function command.ask(arguments, ignore)
-  local executable = find_executable()
+  local executable = native.configure().command
+  if not executable then
+    return nil, "this needs the `gpushim` command, beside libgpushim.so or on PATH. " ..
+      "It must belong to you, to root or to that library's owner"
+  end
   local line = { ignore and "GPUSHIM_IGNORE=" .. quoted(ignore) or "", quoted(executable), "--binding" }
   for _, word in ipairs(arguments) do
     if word:find("\0", 1, true) then return nil, ("%q holds a null byte"):format(word) end

@@ -18,7 +18,7 @@ local function with_cause(message, library)
   if not explanations[key] then
     local executable, loaded = command.process_files()
     local words = { "explain", executable, message, library, unpack(loaded) }
-    local cause = (command.ask(words, native.report().options.ignore) or {})[1]
+    local cause = (command.ask(words, native.configure().options.ignore) or {})[1]
     explanations[key] = cause and message .. "\n" .. cause.text or message
   end
   return explanations[key]

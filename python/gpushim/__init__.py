@@ -25,8 +25,11 @@ def _is_the_command() -> bool:
     return importer.f_globals.get("__name__") == "runpy"
 
 
-if not _is_the_command() and _core.attach(os.fsencode(_CORE)):
-    _hooks.install()
+if not _is_the_command():
+    _settings = _core.attach(os.fsencode(_CORE))
+    os.environ.update(_settings["environment"])
+    if _settings["enabled"]:
+        _hooks.install()
 
 _HOMES = {
     "CheckError": "records",

@@ -1,9 +1,11 @@
-"""Puts gpushim in front of whatever shows an uncaught exception. Every import pays for this, so it imports nothing."""
+"""Puts gpushim in front of whatever shows an uncaught exception. Every import pays for this, so it imports little."""
 
 from __future__ import annotations
 
 import _thread
 import sys
+
+from . import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,28 +28,43 @@ def _shown_by_ipython(exc_tuple: Any = None, *_: object, **__: object) -> Any:
     return (exc_tuple or sys.exc_info())[1]
 
 
+def _is_strict() -> bool:
+    try:
+        return bool(_core.configure([])["options"]["strict"] != "off")
+    except Exception:  # as below
+        return False
+
+
+def _add_notes(find_error: Callable[[], object]) -> list[str]:
+    """Attaches the findings that explain the error, and returns those that it lacked."""
+    try:
+        error = find_error()
+        # Not after Ctrl-C: an import that calls eval() would make Python forget to die of the signal.
+        if not isinstance(error, Exception):
+            return []
+        from ._notes import attach, explain
+
+        notes = explain(error)
+        attach(error, notes)
+    except Exception:  # out of memory, say, or shutting down; the host's exception is what matters
+        return []
+    return notes
+
+
 def _wrap(owner: object, name: str, pick: Callable[..., Any], shows_notes: bool = sys.version_info >= (3, 11)) -> None:
     previous = getattr(owner, name, None)
     if previous is None:
         return
 
     def hook(*args: Any, **options: Any) -> Any:
-        error, notes = None, []
-        try:
-            error = pick(*args, **options)
-            # Not after Ctrl-C: an import that calls eval() would make Python forget to die of the signal.
-            if isinstance(error, Exception):
-                from ._notes import attach, explain
-
-                notes = explain(error)
-                if shows_notes:
-                    attach(error, notes)
-        except Exception:  # out of memory, say, or shutting down; the host's exception is what matters
-            notes = []
+        # Under GPUSHIM_STRICT the search for a cause may end the process, so the traceback must be out by then.
+        if shows_notes and not _is_strict():
+            _add_notes(lambda: pick(*args, **options))
+            return previous(*args, **options)
         result = previous(*args, **options)
-        if notes and not shows_notes and sys.stderr is not None:
+        notes = _add_notes(lambda: pick(*args, **options))
+        if notes and sys.stderr is not None:
             print(*notes, sep="\n", file=sys.stderr)
-            attach(error, notes)
         return result
 
     # Consoles, Trio and others change their ways when the two names differ. They must find them as they were.

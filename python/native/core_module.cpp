@@ -61,14 +61,14 @@ py::object with_stacks_if_locating(py::object answer) {
   return answer;
 }
 
-// Returns whether gpushim is on.
-bool attach(const std::string& bundled_core) {
+// Gives what gpushim_configure does.
+py::object attach(const std::string& bundled_core) {
   // A core that is already loaded answers to its soname, whatever its path or release.
   core = dlopen("libgpushim.so", RTLD_LAZY | RTLD_NOLOAD);
   if (core == nullptr) core = dlopen(bundled_core.c_str(), RTLD_NOW);
   if (core == nullptr) throw py::import_error(dlerror());
   CORE(gpushim_api_version)();
-  return with_stacks_if_locating(take(CORE(gpushim_configure)(nullptr)))["enabled"].cast<bool>();
+  return with_stacks_if_locating(take(CORE(gpushim_configure)(nullptr)));
 }
 
 // Its checks read files and ask NVML, which other threads need not wait for.

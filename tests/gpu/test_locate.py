@@ -63,7 +63,7 @@ def test_unarmed_it_is_advised_and_the_gpu_is_cleared():
     result = run(faults_program(), "bad_read", preload=True)
     assert (result.status, result.stdout) == (0, "launched\nresult 700\n")
     dead = result.only("context-dead")
-    assert dead["help"].startswith("run again with GPUSHIM_LOCATE=on")
+    assert dead["help"].startswith("run again with CUDA_LAUNCH_BLOCKING=1")
     assert dead["details"]["health"] == "NVML reports no lasting trouble"
 
 

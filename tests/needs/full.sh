@@ -2,6 +2,7 @@
 
 install_debian clang libclang-rt-dev default-jdk-headless heaptrack valgrind python3 openmpi-bin musl-tools \
   libc6-dev-i386 lib32gcc-12-dev lua5.1 lua5.2 lua5.3 lua5.4 liblua5.1-0-dev luarocks pkg-config lmod
+command -v rustc >/dev/null || install_debian rustc
 python3 -m pip install -q build ipython 'scikit-build-core>=1.1,<2' 'setuptools>=64'
 
 command -v julia >/dev/null || install_conda julia julia

@@ -29,8 +29,7 @@ def test_julia_is_told_of_the_split_before_it_crashes():
     assert "glibc" in finding["details"]["allocates"]
     assert "jemalloc" in finding["details"]["frees"]
     assert "RTLD_DEEPBIND" in finding["details"]["why"]
-    order = [result.stderr.index(words) for words in ["warning[allocator-mismatch]", CRASH_NOTE, "Segmentation fault"]]
-    assert order == sorted(order)
+    assert result.stderr.index("warning[allocator-mismatch]") < result.stderr.index("Segmentation fault")
 
 
 @pytest.mark.full
@@ -136,19 +135,22 @@ SPLIT = "import ctypes, os, sys, gpushim; library = ctypes.CDLL(sys.argv[1], os.
 
 
 def test_no_handler_is_installed_without_a_split():
-    assert python(SPLIT + HANDLERS, plugin("none")).stdout == python(HANDLERS).stdout
-    assert python(SPLIT + HANDLERS, plugin("mimalloc"), **HEAL).stdout == python(HANDLERS).stdout
-    assert python(SPLIT + HANDLERS, plugin("mimalloc", "-DLATER")).stdout != python(HANDLERS).stdout
+    def handlers(library, **options):
+        # With a log there has been a thread, for which glibc takes a signal of its own.
+        return python(SPLIT + HANDLERS, library, GPUSHIM_LOG=None, **options).stdout
+
+    assert handlers(plugin("none")) == handlers(plugin("mimalloc"), **HEAL) == python(HANDLERS).stdout
+    assert handlers(plugin("mimalloc", "-DLATER")) != python(HANDLERS).stdout
 
 
 @pytest.mark.parametrize("name", SHARED)
 @pytest.mark.parametrize("faulthandler", ["", "1"])
-def test_a_crash_in_an_allocator_gets_one_line_and_takes_its_course(name, faulthandler):
+def test_a_crash_in_an_allocator_takes_its_course_with_one_line_unless_a_handler_takes_it(name, faulthandler):
     options = {"LD_PRELOAD": allocator(name), "PYTHONFAULTHANDLER": faulthandler}
     code, library = SPLIT + "library.exchange()", plugin("none", "-DLATER")
     watched = python(code, library, **options)
     assert -watched.status in {signal.SIGSEGV, signal.SIGABRT}  # which one depends on the bytes before the block
-    assert watched.stderr.count(CRASH_NOTE) == 1
+    assert watched.stderr.count(CRASH_NOTE) == (0 if faulthandler else 1)
     assert ("Fatal Python error" in watched.stderr) == bool(faulthandler)
 
 

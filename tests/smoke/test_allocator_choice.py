@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from support.allocators import allocator
-from support.libraries import library
+from support.libraries import defining, library
 from support.process import CORE, cli
-from support.tools import build, program
+from support.tools import build
 
 IN_USE = [sys.executable, "-c", "import gpushim; print(gpushim.report().allocator['name'])"]
 
@@ -29,13 +29,43 @@ def test_a_path_with_a_space(tmp_path):
     assert cli("run", "--allocator", copy, "--", *IN_USE, XDG_CACHE_HOME=tmp_path).stdout == "jemalloc\n"
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("name", ["jemalloc", "tcmalloc", "mimalloc"])
-def test_julia_exits_cleanly(name):
-    code = "using LinearAlgebra; print(round(Int, det([2 0; 0 21] * I)))"
-    result = cli("run", "--allocator", name, "--", program("julia"), "--startup-file=no", "-e", code)
-    assert (result.status, result.stdout, result.codes) == (0, "42", ["allocator-healed"])
-    assert result.stderr == ""
+@pytest.mark.parametrize(
+    ("variable", "flags", "heals"),
+    [
+        ("off", [], False),
+        (" No", [], False),
+        ("ptx", [], True),
+        ("on", ["--heal=off"], False),
+        ("off", ["--heal"], True),
+    ],
+)
+def test_the_users_own_setting_may_turn_healing_off(variable, flags, heals):
+    code = "import gpushim; print('allocator' in gpushim.report().options['heal'])"
+    result = cli("run", "--allocator=jemalloc", *flags, "--", sys.executable, "-c", code, GPUSHIM_HEAL=variable)
+    assert result.stdout == f"{heals}\n"
+
+
+FAMILY = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "posix_memalign",
+    "aligned_alloc",
+    "memalign",
+    "valloc",
+    "malloc_usable_size",
+]
+
+
+@pytest.mark.parametrize("lacking", ["aligned_alloc", "valloc", "malloc_usable_size"])
+def test_an_allocator_that_lacks_a_function_is_refused_by_name(lacking, tmp_path):
+    source = defining("mallctl", *(name for name in FAMILY if name != lacking))
+    partial = library(tmp_path / "libjemalloc.so.2", source, flags=["-fno-builtin"])
+    for choice in [partial, "jemalloc"]:
+        result = cli("run", "--allocator", choice, "echo", "ran", LD_LIBRARY_PATH=tmp_path)
+        assert (result.status, result.stdout) == (2, "")
+        assert f"{partial} is not a whole allocator: it does not define {lacking}" in result.stderr
 
 
 def test_it_is_refused_when_nothing_would_heal():

@@ -97,7 +97,9 @@ def test_a_library_that_the_program_is_linked_with_is_checked_too(symbols, tmp_p
         # With libc first, the library's malloc does not become the process's.
         return build("job", source, "-Wl,--no-as-needed", "-lc", *linking(linked_in("arena", symbols, *flags)))
 
-    assert "libstore.so" in blamed(run(program_calling("user_free_copy"), preload=True))
+    crashed = run(program_calling("user_free_copy"), preload=True)
+    assert (crashed.status < 0, "libstore.so" in crashed.only("allocator-mismatch")["summary"]) == (True, True)
+    assert (WARNING in crashed.stderr) == (symbols == "symbolic")
     healthy = run(program_calling("user_keep_to_itself", "-DSELF_CONTAINED"), preload=True)
     assert (healthy.status, healthy.stderr) == (0, "")
 
@@ -124,13 +126,6 @@ def test_a_suspect_is_named_only_at_the_crash_and_then_with_the_fix():
 
 def test_a_stripped_library_is_known_by_the_manner_of_its_crash():
     assert "libstore.so" in blamed(call(linked_in("jemalloc", "hidden", "-s"), "library.user_free_copy()"))
-
-
-@pytest.mark.parametrize("name", ["arena", "jemalloc"])
-def test_a_handler_that_came_later_does_not_hide_the_cause(name):
-    result = call(linked_in(name, "hidden"), "faulthandler.enable(); library.user_free_copy()")
-    assert "libstore.so" in blamed(result)
-    assert "Fatal Python error" in result.stderr
 
 
 def test_the_guilty_one_of_two_suspects_is_named(tmp_path):
@@ -185,6 +180,7 @@ def test_a_smashed_stack_changes_neither_the_signal_nor_its_handler():
     result = call(linked_in("arena", "hidden"), "library.user_smash_stack()", PYTHONFAULTHANDLER=1)
     assert result.status == -signal.SIGABRT
     assert result.stderr.startswith("Fatal Python error: Aborted")
+    assert call(linked_in("arena", "hidden"), "library.user_smash_stack()").status == -signal.SIGABRT
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from support.allocators import allocator
-from support.process import CORE, EXECUTABLE, PACKAGE, ROOT, SELFTEST, cli, python, run
+from support.libraries import executable
+from support.process import CORE, EXECUTABLE, PACKAGE, ROOT, SELFTEST, STAND_IN, cli, python, run
 from support.stand_in import with_driver
-from support.tools import FIXTURES, build, program, system_library
+from support.tools import FIXTURES, build, linking, program, system_library
 
 GLIBC = re.compile(r"(libc|libm|libdl|libpthread|ld-linux.*)\.so\.\d")
 
@@ -56,20 +57,52 @@ def test_pybind11s_internals_are_not_shared():
     assert all(len(own) == 1 and b"gpushim" in min(own) for own in tags)
 
 
-def test_hot_functions_keep_their_addresses():
+def test_hot_functions_are_not_wrapped():
     code = """
         def home(function):
-            info = (ctypes.c_char_p * 4)()
-            ctypes.CDLL(None).dladdr(function, info)
-            return os.path.basename(info[0].decode())
+            address = ctypes.cast(function, ctypes.c_void_p).value
+            for line in open("/proc/self/maps"):
+                if int(line.split("-")[0], 16) <= address < int(line.split()[0].split("-")[1], 16):
+                    return os.path.basename(line.split()[-1])
         resolved = ctypes.c_void_p()
         cu.cuGetProcAddress(b"cuLaunchKernel", ctypes.byref(resolved), 12000, ctypes.c_uint64())
         hot = [resolved, cu.cuLaunchKernel, cu.cuMemcpyHtoD_v2, cu.cuMemAlloc_v2, cu.cuCtxSynchronize]
         libc = ctypes.CDLL(None)
-        show(*set(map(home, hot)), home(cu.cuInit), *map(home, [libc.malloc, libc.free, libc.dlopen]))
+        show(*set(map(home, hot)), home(cu.cuInit), *map(home, [libc.malloc, libc.free, libc.dlopen, libc.sigaction]))
     """
     hot, hooked, *of_libc = with_driver(code, preload=True).json()
-    assert (hot, hooked, len(of_libc), "libgpushim.so" in of_libc) == ("libcuda.so.1", "libgpushim.so", 3, False)
+    assert (hot, hooked, len(of_libc), "libgpushim.so" in of_libc) == ("libcuda.so.1", "libgpushim.so", 4, False)
+
+
+@pytest.mark.parametrize("loading", ["preloaded", "imported first", "imported last"])
+def test_dladdr_answers_as_it_does_without_the_hooks(loading):
+    code = """
+        import ctypes, sys
+        if sys.argv[1] == "imported first": import gpushim
+        libdl = ctypes.CDLL("libdl.so.2")
+        if sys.argv[1] != "imported last": libdl.dladdr, libdl.dladdr1
+        cu = ctypes.CDLL("libcuda.so.1")
+        if sys.argv[1] == "imported last": import gpushim
+        info, extra = (ctypes.c_void_p * 4)(), ctypes.c_void_p()
+        for function in [cu.cuInit, cu.cuStreamCreate, cu.cuLaunchKernel, libdl.dladdr]:
+            print(libdl.dladdr(function, info), ctypes.string_at(info[0]), ctypes.string_at(info[1], 4))
+            print(ctypes.string_at(info[2]), info[3] == ctypes.cast(function, ctypes.c_void_p).value)
+            print(libdl.dladdr1(function, info, ctypes.byref(extra), 2), extra.value == cu._handle)
+            print(libdl.dladdr1(function, info, ctypes.byref(extra), 1), ctypes.string_at(extra, 8))
+    """
+    bare = python(code, "bare", LD_LIBRARY_PATH=SELFTEST)
+    watched = python(code, loading, LD_LIBRARY_PATH=SELFTEST, preload=loading == "preloaded")
+    assert (watched.stdout, "cuStreamCreate" in bare.stdout) == (bare.stdout, True)
+
+
+def test_dladdr_in_a_program_that_is_linked_with_the_driver():
+    source = """
+        #include <dlfcn.h>
+        int cuInit(unsigned), puts(const char*);
+        int main(void) { Dl_info info; return !dladdr(cuInit, &info) || puts(info.dli_fname) < 0; }
+    """
+    job = executable(source, "-Wl,-z,now", *linking(STAND_IN))
+    assert run(job, preload=True).stdout == f"{STAND_IN}\n"
 
 
 @pytest.mark.parametrize(

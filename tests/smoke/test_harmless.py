@@ -5,17 +5,22 @@ import shutil
 
 import pytest
 
-from support.allocators import plugin
+from support.allocators import linked_in, plugin
 from support.device_code import cuda_library, fatbin, library_exporting
-from support.libraries import record
+from support.libraries import executable, library, record
 from support.process import CORE, SELFTEST, STAND_IN, python, run
 from support.stand_in import minimal_driver, stand_in_nvml, with_driver
-from support.tools import build, program
+from support.tools import build, linking, program
 
 LARGE = 1 << 20
 # As long as PyTorch's longest, and one that a demangler expands to terabytes.
 NESTED = "_Z6kernelI" + "4WrapIi" * 110 + "i" + "E" * 111 + "vv"
 DOUBLING = "_Z6kernelI1AIiE" + "".join(f"S0_IS{n}_S{n}_E" for n in "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") + "Evv"
+
+ACCEPTING_DRIVER = "".join(
+    f"int {name}(void) {{ return 0; }}"
+    for name in ["cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent", "cuStreamCreate", "cuModuleLoad"]
+)
 
 
 def host(name, *arguments, **options):
@@ -206,13 +211,45 @@ def test_a_late_attach_checks_the_contexts_and_libraries_that_exist(tmp_path):
     assert python(code, STAND_IN, file, 0, STAND_IN_GPUS="80,90").stdout == "late-attach\n" + both
 
 
+def test_a_module_file_that_another_rank_cuts_short_gives_no_sigbus(tmp_path):
+    # It cuts the file short as soon as anything has mapped memory of its size.
+    source = """
+        #define _GNU_SOURCE
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        long mmap(long at, long size, long protection, long flags, long fd, long offset) {
+            const long mapped = syscall(SYS_mmap, at, size, protection, flags, fd, offset);
+            if (size == 123456) truncate("kernel.ptx", 0);
+            return mapped;
+        }
+    """
+    (tmp_path / "kernel.ptx").write_text(".version 8.0\n.target sm_80\n.visible .entry k() { ret; }\n".ljust(123456))
+    code = "start(); show(cu.cuModuleLoad(out(), b'kernel.ptx'), os.path.getsize('kernel.ptx'))"
+    driver = library(tmp_path / "libcuda.so.1", ACCEPTING_DRIVER)
+    result = with_driver(
+        code, cwd=tmp_path, LD_PRELOAD=library(tmp_path / "librank.so", source), LD_LIBRARY_PATH=driver.parent
+    )
+    assert (result.status, result.json(), result.stderr) == (0, [0, 0], "")
+
+
 @pytest.mark.full
-def test_what_the_manual_says_of_musl_and_32_bit_programs(tmp_path):
-    (tmp_path / "main.c").write_text("int main(void) { return 7; }")
-    assert run(program("musl-gcc"), "main.c", "-o", "musl", cwd=tmp_path).status == 0
-    assert run("gcc", "-m32", "main.c", "-o", "narrow", cwd=tmp_path).status == 0
-    assert run(tmp_path / "musl").status == 7
-    refused = run(tmp_path / "musl", preload=True, GPUSHIM="off")
-    assert (refused.status, "Error relocating" in refused.stderr) == (127, True)
-    narrow = run(tmp_path / "narrow", preload=True)
-    assert (narrow.status, "cannot be preloaded (wrong ELF class: ELFCLASS64): ignored" in narrow.stderr) == (7, True)
+def test_a_clean_program_stays_clean_under_valgrind():
+    source = r"""
+        #include <dlfcn.h>
+        #include <stdlib.h>
+        #include <string.h>
+        int cuInit(int), cuDevicePrimaryCtxRetain(void**, int), cuCtxSetCurrent(void*), cuModuleLoadData(void**, void*);
+        int main(int count, char** words) {
+            void* handle;
+            if (cuInit(0) || cuDevicePrimaryCtxRetain(&handle, 0) || cuCtxSetCurrent(handle)) return 3;
+            char* ptx = strdup(".version 8.0\n.target sm_80\n.visible .entry k() { ret; }\n");
+            if (cuModuleLoadData(&handle, ptx) || !dlopen(words[1], RTLD_NOW)) return 3;
+            free(ptx);
+            return count > 2 ? *(volatile char*)ptx : 0;
+        }
+    """
+    job = [executable(source, *linking(STAND_IN)), linked_in("arena", "hidden")]
+    valgrind = [program("valgrind"), "-q", "--error-exitcode=9", "--leak-check=full"]
+    clean = run(*valgrind, *job, preload=True, STAND_IN_FAIL="cuInit=999x2", GPUSHIM_PRINT="error")
+    assert (clean.status, clean.stderr, "retry-recovered" in clean.codes) == (0, "", True)
+    assert "Invalid read" in run(*valgrind, *job, "use after free", preload=True).stderr

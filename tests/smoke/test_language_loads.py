@@ -1,11 +1,14 @@
 """`load` in Lua and Julia, and the cause that they show with a library's load error."""
 
+import shutil
+
 import pytest
 
 from support.allocators import ROOM_FOR_TLS
 from support.languages import LUAS, julia, lua
 from support.libraries import calling, defining, library
-from support.tools import full_except, system_library
+from support.process import CORE
+from support.tools import full_except, give_away, system_library
 
 every_lua = pytest.mark.parametrize("interpreter", full_except(LUAS, "luajit"))
 REFUSAL = "cannot allocate memory in static TLS block"
@@ -90,14 +93,33 @@ def test_lua_adds_nothing_to_a_library_that_is_no_module(interpreter, folder):
     assert lua(code, interpreter=interpreter, FOLDER=folder).stdout.endswith("undefined symbol: luaopen_other\n")
 
 
-def test_lua_keeps_its_error_when_the_command_is_out_of_reach(folder):
+@pytest.mark.full
+@pytest.mark.parametrize("given_away", [None, "bin", "bin/gpushim", "script"])
+def test_lua_runs_no_command_of_another_users(given_away, tmp_path):
+    (tmp_path / "app/lib").mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "script").write_text(f"#!/bin/sh\n: > {tmp_path}/was-run")
+    (tmp_path / "script").chmod(0o755)
+    (tmp_path / "bin/gpushim").symlink_to("../script")
+    if given_away:
+        give_away(tmp_path / given_away)
+    variables = {"LD_PRELOAD": shutil.copy(CORE, tmp_path / "app/lib"), "PATH": tmp_path / "bin"}
+    result = lua('require "gpushim".load("libm.so.6")', **variables)
+    assert ((tmp_path / "was-run").exists(), "must belong to you" in result.stderr) == (
+        not given_away,
+        bool(given_away),
+    )
+
+
+def test_lua_keeps_its_error_when_the_command_is_out_of_reach(folder, tmp_path):
     code = """
     local gpushim = require "gpushim"
-    io.open = function() end
     print(select(2, package.loadlib(os.getenv("FOLDER") .. "/libmxnet.so", "*")))
     print(pcall(gpushim.load, "libm.so.6"))
     """
-    refusal, failure = lua(code, FOLDER=folder, PATH="/absent").stdout.splitlines()[:2]
+    refusal, failure = lua(
+        code, FOLDER=folder, PATH="/absent", LD_PRELOAD=shutil.copy(CORE, tmp_path)
+    ).stdout.splitlines()[:2]
     assert (refusal.endswith(f"{REFUSAL}\topen"), "needs the `gpushim` command" in failure) == (True, True)
 
 

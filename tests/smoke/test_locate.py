@@ -63,11 +63,11 @@ def test_a_healthy_job_is_silent_and_leaves_nothing(armed):
     assert leftovers(result.records[0]["pid"]) == []
 
 
-def test_it_is_off_by_default_and_then_advised(armed):
+def test_it_is_off_by_default_and_is_not_advised(armed):
     code = "start(); show(cu.stand_in_fault()); cu.stand_in_log(b'Returning 700 (X) from cuCtxSynchronize')"
     result = with_driver(code, **{**armed(), "GPUSHIM_LOCATE": None})
     assert (result.status, result.json()) == (0, [700])
-    assert result.only("context-dead")["help"].startswith("run again with GPUSHIM_LOCATE=on")
+    assert "LOCATE" not in result.only("context-dead")["help"] + cli("explain", "context-dead").stdout
 
 
 @pytest.mark.parametrize(

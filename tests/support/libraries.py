@@ -30,6 +30,12 @@ def library(path, source="", *, links=(), run_path=None, flags=(), cxx=False, so
     return Path(shutil.copy(built, path))
 
 
+def executable(source, *flags, suffix=".c"):
+    with tempfile.NamedTemporaryFile("w", suffix=suffix) as file:
+        print(source, file=file, flush=True)
+        return build("job", file.name, "-D_GNU_SOURCE", *flags, "-pthread", "-ldl")
+
+
 def defining(*names):
     return "".join(f"void {name}(void) {{}}\n" for name in names)
 

@@ -43,6 +43,13 @@ def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
+def give_away(path):
+    """Makes it another user's. A link is not followed."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    os.lchown(path, 4242, 4242)
+
+
 def tool_file(pattern):
     """A file that tests/install.sh puts under the tools directory."""
     _allow(pattern.partition("/")[0])

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "journal/journal.h"
 #include "journal/output.h"
+#include "loader/core_object.h"
 #include "options/current.h"
 
 namespace gpushim {
@@ -25,6 +26,7 @@ inline int status_of(const std::function<void()>& test) {
   const pid_t child = fork();
   if (child == 0) {
     set("print", "none");
+    loader::core_at_start_up();  // which finds the scopes
     test();
     std::fflush(nullptr);
     _exit(testing::Test::HasFailure() ? 1 : 0);
@@ -54,7 +56,7 @@ inline Value last_finding() { return journal::findings().back(); }
 // What `work` prints.
 inline std::string printed_by(const std::function<void()>& work) {
   testing::internal::CaptureStderr();
-  journal::note_stderr();
+  journal::note_start();
   work();
   return testing::internal::GetCapturedStderr();
 }

@@ -4,28 +4,19 @@
 // crash must be what such a split causes: an allocator failing on a block that it was handed by the code in question.
 #pragma once
 
-#include <ucontext.h>
-
-#include <csignal>
-
 #include "guards/allocator/call_stack.h"
 #include "guards/allocator/code_ranges.h"
+#include "guards/allocator/crash_handlers.h"
 #include "guards/allocator/splits.h"
 
 namespace gpushim::guards {
-
-struct Crash {
-  int signal;
-  const siginfo_t& info;
-  const ucontext_t& context;
-};
 
 // It is all prepared beforehand, since the heap is not to be trusted at the crash.
 class CrashEvidence {
  public:
   CrashEvidence(const Split& split, const loader::Objects& process);
 
-  // A first test that needs no call stack. Julia and the JVM take SIGSEGV when healthy, in their own code.
+  // A first test that needs no call stack.
   [[nodiscard]] bool may_explain(const Crash& crash) const;
   [[nodiscard]] bool explains(const Crash& crash, const CallStack& stack) const;
 

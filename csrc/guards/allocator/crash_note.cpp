@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 
 #include "base/text.h"
 #include "guards/allocator/crash_evidence.h"
@@ -13,8 +12,6 @@
 
 namespace gpushim::guards {
 namespace {
-
-constexpr std::array fatal_signals = {SIGSEGV, SIGBUS, SIGABRT, SIGILL};  // tcmalloc gives up with a trap
 
 struct Watch {
   std::pair<uintptr_t, uintptr_t> heaps;  // the starts of their objects
@@ -26,8 +23,6 @@ struct Watch {
 // Only the load hook changes these, and the handler reads them.
 constinit std::array<std::atomic<const Watch*>, 64> watches{};
 constinit std::atomic<int> watch_readers{0};
-constinit std::array<struct sigaction, fatal_signals.size()> previous_actions{};
-constinit std::atomic<bool> handlers_installed{false};
 
 constinit std::atomic<pid_t> examining{0};  // this process's, while one of its threads has the two below
 constinit CallStack crashed_calls;          // the handler's stack may be small
@@ -35,7 +30,7 @@ constinit bool spoken = false;
 
 // A split that was warned of comes before one that is only suspected.
 const Watch* find_cause(const Crash& crash) {
-  crashed_calls.read();
+  if (catches_own_faults()) crashed_calls.read();
   const Watch* cause = nullptr;
   for (const Watch* watch : watches) {
     if (watch == nullptr || !watch->evidence.may_explain(crash)) continue;
@@ -60,7 +55,6 @@ bool wait_for_turn() {
 
 void examine(const Crash& crash) {
   ++watch_readers;
-  // A signal that a healthy runtime takes stops at this test, and never waits.
   const auto may_explain = [&](const Watch* watch) { return watch != nullptr && watch->evidence.may_explain(crash); };
   if (std::ranges::any_of(watches, may_explain) && wait_for_turn()) {
     if (const Watch* cause = spoken ? nullptr : find_cause(crash)) {
@@ -70,32 +64,6 @@ void examine(const Crash& crash) {
     examining = 0;
   }
   --watch_readers;
-}
-
-void on_signal(int signal, siginfo_t* info, void* context) {
-  CallStack::recover_from_own_fault();
-  const int saved_errno = errno;
-  examine({signal, *info, *static_cast<ucontext_t*>(context)});
-  const struct sigaction& next = previous_actions[std::ranges::find(fatal_signals, signal) - fatal_signals.begin()];
-  errno = saved_errno;
-  if (next.sa_handler != SIG_DFL) {
-    return (next.sa_flags & SA_SIGINFO) != 0 ? next.sa_sigaction(signal, info, context) : next.sa_handler(signal);
-  }
-  // A fault happens again on return, and dumps core in the right place. A signal that was sent must be sent again.
-  sigaction(signal, &next, nullptr);
-  if (info->si_code <= 0) static_cast<void>(raise(signal));
-}
-
-void install_handlers() {
-  if (handlers_installed.exchange(true)) return;
-  for (size_t i = 0; i < fatal_signals.size(); ++i) {
-    sigaction(fatal_signals[i], nullptr, &previous_actions[i]);
-    struct sigaction action = previous_actions[i];
-    if (action.sa_handler == SIG_IGN) continue;
-    action.sa_sigaction = on_signal;
-    action.sa_flags |= SA_SIGINFO | SA_ONSTACK;  // Julia's handler needs its own stack
-    sigaction(fatal_signals[i], &action, nullptr);
-  }
 }
 
 std::string text_for(const Split& split, const Finding& finding) {
@@ -124,11 +92,10 @@ void note_crashes(const Split& split, const Finding& finding, const loader::Obje
   if (room == watches.end() || std::ranges::any_of(watches, covers_it)) return;
   const uintptr_t suspect = split.certain ? 0 : split.library->elf.start();
   *room = new Watch{heaps, suspect, CrashEvidence(split, process), text_for(split, finding)};
-  install_handlers();
+  catch_crashes(process, examine);
 }
 
 void forget_crashes_in(const loader::Object& object) {
-  if (!handlers_installed) return;
   const uintptr_t start = object.elf.start();
   for (std::atomic<const Watch*>& place : watches) {
     const Watch* watch = place;

@@ -5,9 +5,7 @@
 namespace gpushim::guards {
 
 // From now on, a crash that this split explains prints the split as its cause, and then takes its course.
-//
-// The handlers go in now and not at start-up, both because a process with no sign of a split must have none and because
-// Julia would replace them.
+// crash_handlers.h says which crashes can be seen.
 void note_crashes(const Split& split, const Finding& finding, const loader::Objects& process);
 
 // For an object that has been unloaded, whose addresses may go to another.

@@ -6,9 +6,11 @@
 #include "base/text.h"
 #include "guards/allocator/crash_note.h"
 #include "guards/allocator/heal.h"
+#include "guards/allocator/lookups.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
 #include "loader/address_map.h"
+#include "loader/core_object.h"
 #include "options/current.h"
 
 namespace gpushim::guards {
@@ -39,7 +41,11 @@ Error older_user(const loader::Objects& process, const std::vector<Split>& split
 Error try_healing(const loader::Load& load, const std::vector<Split>& splits, Heaps& heaps) {
   if (Error hazard = healing_hazard(load, splits, heaps)) return hazard;
   if (Error hazard = older_user(load.process, splits)) return hazard;
-  return heal(load, heaps) ? Error() : "its pages cannot be written";
+  if (!heal(load, heaps)) return "its pages cannot be written";
+  for (const Split& split : splits) {
+    if (split.certain) redirect_heap(*split.foreign, load.process);
+  }
+  return {};
 }
 
 void report_healed(const Split& split, const loader::Load& load) {
@@ -69,6 +75,10 @@ void report_split(Split split, const loader::Load& load, const Error& obstacle) 
 
 void check(const loader::Load& load) {
   Heaps heaps(load.process);
+  if (options().heal_allocator && is_start_up(load) && loader::core_at_start_up())
+    redirect_glibc_if_replaced(load, heaps);
+  undo_redirected_bindings(load, heaps);
+  if (const auto avoided = split_avoided(load, heaps)) report_healed(*avoided, load);
   std::vector<Split> splits = find_splits(load, heaps);
   Error obstacle;
   if (options().heal_allocator && !is_start_up(load) && std::ranges::any_of(splits, &Split::certain)) {
@@ -96,6 +106,7 @@ class Allocator final : public Guard {
 
   void unloaded(const loader::Object& object) const override {
     forget_crashes_in(object);
+    forget_heap(object);
     state.lock()->unhealed.erase(object.elf.start());
   }
 

@@ -15,7 +15,7 @@ constexpr auto native_interfaces = std::to_array<std::string_view>(
      "tc_realloc", "tc_free",    "tc_new",  "tc_delete", "tc_memalign", "tc_posix_memalign", "mi_malloc", "mi_zalloc",
      "mi_calloc",  "mi_realloc", "mi_free", "mi_new",    "mi_heap_",    "mi_strdup",         "scalable_"});
 
-// The first call of the hook in a load comes before all its constructors only if every object that has some makes it.
+// A library that never calls the load hook may have run its constructors already.
 bool may_have_started(const Object& object, Heaps& heaps) {
   constexpr std::array names = {loader::hook_name};
   if (!object.elf.has_constructors() || heaps.slots(object).empty()) return false;
@@ -37,14 +37,21 @@ uintptr_t proper_target(const loader::Load& load, const Object& object, std::str
 
 }  // namespace
 
-Error healing_hazard(const loader::Load& load, const std::vector<Split>& splits, Heaps& heaps) {
+Error why_too_late(const loader::Load& load, Heaps& heaps) {
   if (!load.in_progress) return "its constructors have already run";
+  for (const Object* object : load.objects) {
+    if (may_have_started(*object, heaps)) return cat("constructors of ", file_name(object->path()), " may have run");
+  }
+  return {};
+}
+
+Error healing_hazard(const loader::Load& load, const std::vector<Split>& splits, Heaps& heaps) {
+  if (Error too_late = why_too_late(load, heaps)) return too_late;
   for (const Split& split : splits) {
     if (split.linked_in)
       return cat("the allocator is linked into ", file_name(split.foreign->path()), ", which can call it directly");
   }
   for (const Object* object : load.objects) {
-    if (may_have_started(*object, heaps)) return cat("constructors of ", file_name(object->path()), " may have run");
     if (allocator_name(*object).empty() && object->elf.imports_any(native_interfaces)) {
       return cat(file_name(object->path()), " also calls the allocator's own interface, such as mallocx");
     }

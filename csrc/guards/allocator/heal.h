@@ -7,6 +7,9 @@
 
 namespace gpushim::guards {
 
+// Nothing if no constructor of the load can have allocated yet.
+Error why_too_late(const loader::Load& load, Heaps& heaps);
+
 // Why rebinding could break code that works. Nothing when it is safe as far as can be seen.
 Error healing_hazard(const loader::Load& load, const std::vector<Split>& splits, Heaps& heaps);
 

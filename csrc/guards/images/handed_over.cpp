@@ -79,7 +79,7 @@ void with_given(const driver::ImageLoad& load, Text text, const std::function<vo
     return use({.bytes = bytes, .image = parse_whole(bytes)});
   }
   if (load.path == nullptr) return use(read_memory_image(load.data, text));
-  const sys::MappedFile file(load.path);
+  const sys::CopiedFile file(load.path);
   use({.bytes = file.bytes(),
        .image = file.error() ? image::Image{image::Format::unknown, {}, file.error()} : parse_whole(file.bytes())});
 }

@@ -21,8 +21,10 @@
 #include "guards/locate/requests.h"
 #include "guards/locate/verdict.h"
 #include "journal/journal.h"
+#include "loader/core_object.h"
 #include "options/current.h"
 #include "system/dump_channel.h"
+#include "system/installation.h"
 
 namespace gpushim::guards {
 namespace {
@@ -55,7 +57,7 @@ void decline_arming(const Obstacle& obstacle, std::string_view scope = "this pro
 
 std::optional<Obstacle> try_arming(int device) {
   if (auto obstacle = obstacle_to_arming(device)) return obstacle;
-  const std::string reader = find_reader();
+  const std::string reader = sys::command_beside(loader::core_path());
   if (reader.empty()) {
     return Obstacle{"no-reader", "the `gpushim` command, which reads the dump, is not installed with this library",
                     "load libgpushim.so from a whole installation, not a copy of it alone"};
@@ -138,7 +140,9 @@ class Locate final : public Guard {
     // A second GPU's fault must not end the process before the first is told. That takes less than this.
     if (is_reading_dump.exchange(true)) return static_cast<void>(sleep(30));
     sys::seal_dump(dump);
-    if (record_dump(reader, dump, buses)) status = journal::strict_exit_status;
+    if (!record_dump(reader, dump, buses)) return;
+    journal::prepare_strict_exit();
+    status = journal::strict_exit_status;
   }
 };
 

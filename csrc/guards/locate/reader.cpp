@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,7 +13,6 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "loader/core_object.h"
 #include "system/files.h"
 
 namespace gpushim::guards {
@@ -22,7 +20,6 @@ namespace {
 
 constexpr std::chrono::seconds reader_limit(10);
 constexpr size_t max_reader_output = 64 << 20;
-constexpr int max_levels_to_prefix = 4;  // from a rock's lib/lua/VERSION/gpushim
 
 // Returns 0, or the errno. The child gets no environment, and so none of the job's preloads.
 int spawn_reader(const std::string& reader, int dump, int output, pid_t& child) {
@@ -55,24 +52,6 @@ bool read_to_end(int pipe, std::string& text) {
 }
 
 }  // namespace
-
-std::string find_reader() {
-  const std::string core = sys::real_path(loader::core_path());
-  struct stat of_core {};
-  if (stat(core.c_str(), &of_core) != 0) return "";
-  // A directory above the installation may be one that anybody can write to.
-  const auto is_ours = [&](const std::string& path) {
-    struct stat file {};
-    return stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == of_core.st_uid;
-  };
-  std::string_view directory = directory_name(core);
-  if (std::string beside = cat(directory, "/gpushim"); is_ours(beside)) return beside;
-  for (int level = 0; level < max_levels_to_prefix; ++level) {
-    directory = directory_name(directory);
-    if (std::string path = cat(directory, "/bin/gpushim"); path.starts_with('/') && is_ours(path)) return path;
-  }
-  return "";
-}
 
 Error read_dump(const std::string& reader, int dump, Value& answer) {
   std::array<int, 2> ends{};

@@ -8,9 +8,6 @@
 
 namespace gpushim::guards {
 
-// The command that was installed with this core, or empty.
-std::string find_reader();
-
 // Sets `answer` to what `gpushim locate DUMP --json` prints.
 Error read_dump(const std::string& reader, int dump, Value& answer);
 

@@ -114,7 +114,7 @@ bool record_dump(const std::string& reader, int dump, const std::map<int, int>& 
   const FaultedGpu gpu = examine_gpus(devices_in_use());
   if (!gpu.health.troubles.empty()) return record_with_echo(hardware_fault_of(gpu, ""));
   if (!has_dump) return false;  // the driver has other reasons to abort
-  Finding dead = error ? ended_by_fault(how_to_find_kernel(), "its core dump could not be read: " + *error)
+  Finding dead = error ? ended_by_fault(how_to_find_kernel, "its core dump could not be read: " + *error)
                        : ended_on_request(answer["running"].items());
   return journal::record_last_words(with_gpu(std::move(dead), gpu));
 }
