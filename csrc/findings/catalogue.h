@@ -178,6 +178,11 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "`gpushim doctor` starts CUDA in a child process, runs a small kernel many times and compares its results with "
      "the CPU's. The kernel does not depend on your environment, so a failure points to the driver or the hardware.\n"
      "Have an administrator check `nvidia-smi -q`, and `dmesg` for Xid messages."},
+    {"not-checked", "doctor could not make one of its checks",
+     "Something kept `gpushim doctor` from judging: NVML is missing or failed to answer, the NVLink fabric is still "
+     "starting after boot, a search ran out of time, or a child process could not run. That shows no fault, and rules "
+     "none out, so the exit status is 2 unless another check fails.\n"
+     "Remove the obstacle that the finding names, and run doctor again. Do not drain a node for this alone."},
 
     {"mixed-libraries", "parts of one CUDA library come from conflicting installs",
      "cuDNN, cuBLAS, NCCL and nvJitLink's users each expect their parts at matching versions. The dynamic loader takes "
