@@ -77,8 +77,13 @@ Value probe(const Given& given) {
   return Value::List{archs, machine.cuda ? Value(machine.cuda->text()) : Value(), machine.timed_out};
 }
 
+std::string package_directory() {
+  const py::gil_scoped_acquire acquired;
+  return from_python(py::module_::import("gpushim").attr("_PACKAGE")).text();
+}
+
 Value ask_program(const Given& given) {
-  tools::Context context = context_for({});
+  tools::Context context = context_for(Fields{{"package", package_directory()}});
   const tools::Outcome child =
       run_child(context, given.at(0).texts(), {static_cast<double>(given.at(1).number()), false, {{"LC_ALL", "C"}}});
   return Value::List{child.status, child.out + child.err};
