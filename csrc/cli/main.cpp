@@ -31,7 +31,6 @@ int dispatch(const std::string& name, std::span<char*> words) {
     // `run` hands its signals and descriptors on as they are.
     if (name != "run") {
       std::signal(SIGPIPE, SIG_DFL);  // to end quietly under `| head`
-      std::signal(SIGCHLD, SIG_DFL);  // or children's statuses would be lost
       if (fcntl(STDOUT_FILENO, F_GETFD) < 0) throw UsageError("stdout is closed");
     }
     return command.run(context, parse_arguments(command, words));
@@ -40,7 +39,6 @@ int dispatch(const std::string& name, std::span<char*> words) {
   if (name == tools::child_flag) {
     tools::run_as_child(Words(words.begin(), words.end()));
   } else if (name == "--binding") {
-    std::signal(SIGCHLD, SIG_DFL);
     serve_binding(context, Words(words.begin(), words.end()));
   } else if (abbreviates("--version")) {
     say("gpushim " GPUSHIM_VERSION);
@@ -49,7 +47,7 @@ int dispatch(const std::string& name, std::span<char*> words) {
   } else {
     const std::string cause = name.empty() ? "a command is needed" : in_quotes(printable(name)) + " is not a command";
     std::fprintf(stderr, "%s\ngpushim: %s; --help lists them\n", usage_line, cause.c_str());
-    return 2;
+    return status_not_judged;
   }
   return 0;
 }
@@ -68,8 +66,8 @@ int main(int argc, char** argv) {
   } catch (const gpushim::UsageError& error) {
     return fail(error.what(), error.status);
   } catch (const std::bad_alloc&) {
-    return fail("out of memory", 2);
+    return fail("out of memory", gpushim::status_not_judged);
   } catch (const std::exception& error) {
-    return fail(error.what(), 2);
+    return fail(error.what(), gpushim::status_not_judged);
   }
 }

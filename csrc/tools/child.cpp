@@ -1,14 +1,14 @@
 #include "tools/child.h"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstring>
-#include <system_error>
+#include <memory>
 
 #include "base/environment.h"
 #include "base/json.h"
@@ -17,7 +17,7 @@
 #include "system/environment.h"
 #include "system/files.h"
 #include "system/preload.h"
-#include "system/signals.h"
+#include "tools/keeper.h"
 
 namespace gpushim::tools {
 namespace {
@@ -49,75 +49,10 @@ Paths child_environment(Context& context, const ChildOptions& options) {
   return entries;
 }
 
-std::vector<char*> pointers_to(const Paths& texts) {
-  std::vector<char*> pointers;
-  for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-// Between vfork and exec, so it makes only system calls. Returns the errno.
-int become(char* const* command, char* const* variables, std::array<int, 4> streams) {
-  setsid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (int& stream : streams) stream = fcntl(stream, F_DUPFD_CLOEXEC, streams.size());  // out of each other's way
-  for (size_t i = 0; i < streams.size(); ++i) dup2(streams[i], static_cast<int>(i));
-  for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
-  const sigset_t none = sys::signal_set();
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  execve(command[0], command, variables);
-  return errno;
-}
-
-// A process group, which is ended with this object.
-class Child {
- public:
-  // Not posix_spawn, which cannot have the child die with its parent; nor fork, which is slow in a large Python.
-  Child(const Paths& command, const Paths& variables, const std::array<int, 4>& streams) {
-    const auto arguments = pointers_to(command);
-    const auto entries = pointers_to(variables);
-    sigset_t all;
-    sigfillset(&all);
-    const sys::SignalBlock block(all);
-    volatile int error = 0;
-    pid_ = vfork();  // NOLINT(bugprone-unsafe-functions)
-    if (pid_ == 0) {
-      error = become(arguments.data(), entries.data(), streams);
-      _exit(127);
-    }
-    if (pid_ > 0 && error == 0) return;
-    const int cause = pid_ < 0 ? errno : error;
-    if (pid_ > 0) waitpid(pid_, nullptr, 0);
-    throw std::system_error(cause, std::generic_category(), command[0]);
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-
-  // One that is stuck in the driver may not die, so it is not waited for long.
-  ~Child() {
-    kill(-pid_, SIGKILL);
-    wait(1, [] {});
-  }
-
-  std::optional<int> wait(double seconds, const std::function<void()>& heartbeat) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-    for (int pause = 200; !status_; pause = std::min(pause + pause / 4, 20000)) {
-      int raw = 0;
-      if (waitpid(pid_, &raw, WNOHANG) != 0) return status_ = WIFSIGNALED(raw) ? -WTERMSIG(raw) : WEXITSTATUS(raw);
-      if (std::chrono::steady_clock::now() > deadline) break;
-      heartbeat();
-      usleep(pause);
-    }
-    return status_;
-  }
-
- private:
-  pid_t pid_;
-  std::optional<int> status_;
-};
-
 // The last words are the ones that explain an end.
 Bytes tail_of(Bytes text) { return text.substr(text.size() - std::min(text.size(), max_output)); }
+
+void read_stdout(Bytes text, Outcome& outcome) { outcome.out = std::string(tail_of(cat(outcome.out, text))); }
 
 void read_stderr(Bytes text, Outcome& outcome) {
   constexpr Bytes opening = R"({"schema": )";
@@ -126,12 +61,37 @@ void read_stderr(Bytes text, Outcome& outcome) {
     const Value record = parse_json(text.substr(start, end - start)).value_or(Value());
     if (auto finding = from_record(record)) outcome.findings.push_back(std::move(*finding));
     if (record["event"].text() == "crash") outcome.allocator_crash = record;
-    outcome.err = cat(tail_of(outcome.err), tail_of(text.substr(0, record.is_null() ? end : start)));
+    outcome.err += text.substr(0, record.is_null() ? end : start);
     text.remove_prefix(end);
   }
-  outcome.err = std::string(tail_of(cat(outcome.err, tail_of(text))));
+  outcome.err = std::string(tail_of(cat(outcome.err, text)));
   std::erase_if(outcome.findings, [](const Finding& finding) { return finding.code == "retry-waiting"; });
 }
+
+void read_answers(Bytes text, Outcome& outcome) {
+  for (const std::string_view line : split(text, "\n")) {
+    const auto record = parse_json(line);
+    if (!record || record->as<Fields>() == nullptr) continue;
+    for (const Field& each : *record->as<Fields>()) set_field(outcome.answers, each);
+  }
+}
+
+// One of the child's outputs. It is a pipe, so that a full disk loses nothing. This process keeps the writing end too,
+// and never waits for the pipe to close: a grandchild, or a child stuck in the driver, may hold it open for ever.
+struct Stream {
+  void (*digest)(Bytes text, Outcome& outcome);
+  Pipe pipe = make_pipe();
+  std::string pending = {};
+
+  // One read empties a pipe. A child may print without end, so what has piled up is digested, in whole lines.
+  void take(std::span<char> buffer, Outcome& outcome) {
+    pending.append(buffer.data(), std::max<ssize_t>(read(pipe.reader.get(), buffer.data(), buffer.size()), 0));
+    if (pending.size() < 2 * max_output) return;
+    const size_t whole = std::max(pending.rfind('\n') + 1, max_output);
+    digest(Bytes(pending).substr(0, whole), outcome);
+    pending.erase(0, whole);
+  }
+};
 
 }  // namespace
 
@@ -140,6 +100,8 @@ std::string Outcome::ending() const {
   return *status < 0 ? cat("died of signal ", -*status, " (", strsignal(-*status), ')')
                      : cat("exited with status ", *status);
 }
+
+bool Outcome::was_killed() const { return status == -SIGKILL || status == -SIGTERM; }
 
 std::string Outcome::last_words() const {
   const auto lines = split(err, "\n");
@@ -152,21 +114,30 @@ const Finding* Outcome::finding(Code code) const {
 }
 
 Outcome run_child(Context& context, const Paths& command, const ChildOptions& options) {
-  // Files, not pipes: a grandchild, or a child stuck in the driver, may hold them open for ever.
+  using Clock = std::chrono::steady_clock;
+  constexpr int heartbeat_ms = 20;
   const sys::Descriptor in(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  const sys::Descriptor out = sys::nameless_file(), err = sys::nameless_file(), answers = sys::nameless_file();
-  if (!out || !err || !answers) throw std::system_error(errno, std::generic_category(), "a temporary file");
+  std::array<Stream, 3> streams = {{{read_stdout}, {read_stderr}, {read_answers}}};
+  const auto writer = [&](size_t i) { return streams[i].pipe.writer.get(); };
+  KeptChild child(context.command(), command, child_environment(context, options),
+                  {in.get(), writer(0), writer(1), writer(2)});
+  // The child's end comes first, so that the round which sees it also sees all that the child wrote.
+  std::vector<pollfd> watched = {{child.descriptor(), POLLIN, 0}};
+  for (const Stream& stream : streams) watched.push_back({stream.pipe.reader.get(), POLLIN, 0});
+
   Outcome outcome;
-  outcome.status = Child(command, child_environment(context, options), {in.get(), out.get(), err.get(), answers.get()})
-                       .wait(options.timeout, context.heartbeat);
-  outcome.out = tail_of(sys::MappedFile(out).bytes());
-  read_stderr(sys::MappedFile(err).bytes(), outcome);
-  const sys::MappedFile answered(answers);
-  for (const std::string_view line : split(answered.bytes(), "\n")) {
-    const auto record = parse_json(line);
-    if (!record || record->as<Fields>() == nullptr) continue;
-    for (const Field& each : *record->as<Fields>()) set_field(outcome.answers, each);
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, max_output>>();
+  const auto deadline = Clock::now() + std::chrono::duration<double>(options.timeout);
+  for (bool is_late = false; !outcome.status && !is_late;) {
+    context.heartbeat();
+    is_late = Clock::now() > deadline;
+    if (poll(watched.data(), watched.size(), heartbeat_ms) <= 0) continue;
+    if (watched[0].revents != 0) outcome.status = child.take_status();
+    for (size_t i = 0; i < streams.size(); ++i) {
+      if (watched[i + 1].revents != 0) streams[i].take(*buffer, outcome);
+    }
   }
+  for (const Stream& stream : streams) stream.digest(stream.pending, outcome);
   return outcome;
 }
 

@@ -26,6 +26,8 @@ struct Outcome {
 
   // "exited with status 3"
   [[nodiscard]] std::string ending() const;
+  // From outside, as when memory runs out. That says nothing of what the child was doing.
+  [[nodiscard]] bool was_killed() const;
   [[nodiscard]] std::string last_words() const;
   [[nodiscard]] const Finding* finding(Code code) const;
 };

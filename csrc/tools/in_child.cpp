@@ -10,6 +10,7 @@
 #include "tools/doctor/kernel_test.h"
 #include "tools/doctor/survey.h"
 #include "tools/driver_caller.h"
+#include "tools/keeper.h"
 
 namespace gpushim::tools {
 namespace {
@@ -75,6 +76,7 @@ void run_as_child(std::span<const std::string> arguments) {
   const rlimit no_core_dump{};
   setrlimit(RLIMIT_CORE, &no_core_dump);
   const std::string task = arguments.empty() ? "" : arguments[0];
+  if (task == "keep" && arguments.size() > 1) return keep_child(arguments.subspan(1));
   if (task == "start") return start_cuda();
   if (task == "survey") return answer_survey();
   if (task == "kernel" && arguments.size() == 2) return run_test_kernel(std::stoi(arguments[1]));
