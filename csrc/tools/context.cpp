@@ -5,10 +5,14 @@
 //   a build directory:                both in one directory
 //   pip's copy among the scripts:     the package is in a usual place nearby, or else gpushim-python knows where
 //
-// pip writes gpushim-python, and so it alone knows which Python that is.
+// pip writes gpushim-python, and so it alone knows which Python that is. With `--link-mode symlink`, uv leaves the
+// executable in its cache, and the installation is around a link to it.
 
 #include "tools/context.h"
 
+#include <sys/auxv.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
@@ -16,6 +20,7 @@
 #include "base/json.h"
 #include "base/usage_error.h"
 #include "system/files.h"
+#include "system/library_file.h"
 #include "system/preload.h"
 #include "tools/child.h"
 
@@ -25,10 +30,18 @@ namespace {
 // `python -m gpushim` describes itself in this, since its flags and its working directory shape its path.
 constexpr const char* caller_variable = "_GPUSHIM_PYTHON";
 
-Value ask_python(Context& context, const Paths& command) {
-  const Outcome child = run_child(context, command, {.timeout = 30});
-  const auto lines = split(child.out, "\n");
-  return child.status == 0 && !lines.empty() ? parse_json(lines.back()).value_or(Value()) : Value();
+// The directory of the executable, and then of each link that led to it, back to the path that was run.
+Paths places_of(const std::string& executable) {
+  constexpr size_t max_links = 40;
+  Paths places;
+  std::string path = pointer_to<const char>(getauxval(AT_EXECFN));
+  for (std::string target; places.size() < max_links && !(target = sys::link_target(path)).empty();) {
+    const std::string& place = places.emplace_back(sys::home_of(path));
+    path = target.starts_with('/') ? target : cat(place, '/', target);
+  }
+  places.emplace_back(directory_name(executable));
+  std::ranges::reverse(places);
+  return places;
 }
 
 }  // namespace
@@ -52,16 +65,20 @@ std::string_view python_helper() {
 }
 
 Context::Context() : command_(sys::real_path("/proc/self/exe")) {
-  const std::string bin(directory_name(command_));
-  const std::string root(directory_name(bin));
+  for (const std::string& bin : places_of(command_)) {
+    if (core_.empty() && python_package_.empty()) look_around(bin);
+  }
   if (const auto caller = parse_json(environment(caller_variable))) {
     python_is_known_ = true;
     python_.emplace(*caller);
     python_package_ = (*caller)["command"].texts();
-  } else if (sys::exists(bin + "/gpushim-python")) {
-    python_package_ = {bin + "/gpushim-python"};
   }
   unsetenv(caller_variable);
+}
+
+void Context::look_around(const std::string& bin) {
+  const std::string root(directory_name(bin));
+  if (sys::exists(bin + "/gpushim-python")) python_package_ = {bin + "/gpushim-python"};
 
   const std::string in_package = "/gpushim/lib/libgpushim.so";
   const std::string python = "/python" GPUSHIM_PYTHON_VERSION;
@@ -88,8 +105,16 @@ Context::Context(const std::string& package, const Value& python_facts)
       python_is_known_(true),
       python_(python_facts) {}
 
+Value Context::ask_python(const Paths& command) {
+  const Outcome child = run_child(*this, command, {.timeout = 30});
+  const auto lines = split(child.out, "\n");
+  Value facts = child.status == 0 && !lines.empty() ? parse_json(lines.back()).value_or(Value()) : Value();
+  if (facts.is_null()) python_failure_ = cat(command[0], " did not describe itself, and ", child.ending());
+  return facts;
+}
+
 void Context::find_package() {
-  const Value facts = python_package_.empty() ? Value() : ask_python(*this, {python_package_[0], "--describe"});
+  const Value facts = python_package_.empty() ? Value() : ask_python({python_package_[0], "--describe"});
   if (facts.is_null()) return;
   python_.emplace(facts);
   if (core_.empty()) core_ = facts["core"].text();
@@ -110,14 +135,16 @@ std::string Context::preloadable_core() {
 
 std::string Context::selftest_file(std::string_view name) {
   const std::string beside = cat(directory_name(core()), "/selftest/", name);
-  return sys::exists(beside) ? beside : cat(directory_name(core()), "/gpushim/selftest/", name);
+  std::string path = sys::exists(beside) ? beside : cat(directory_name(core()), "/gpushim/selftest/", name);
+  if (!sys::exists(path)) throw UsageError(cat("the selftest's ", name, " is missing; install gpushim again"));
+  return path;
 }
 
 const Python* Context::python() {
   if (!std::exchange(python_is_known_, true)) {
     // A site's prefix serves everyone, so the user's own Python comes before the one that it was built with.
     if (const std::string users = in_prefix_ ? find_program("python3") : ""; !users.empty()) {
-      const Value facts = ask_python(*this, {users, "-c", std::string(python_helper()), "describe"});
+      const Value facts = ask_python({users, "-c", std::string(python_helper()), "describe"});
       if (!facts.is_null()) python_.emplace(facts);
     }
     if (!python_) find_package();

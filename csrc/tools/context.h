@@ -48,6 +48,8 @@ class Context {
 
   // Null when there is none. The first call may run it.
   const Python* python();
+  // Why a Python that is there could not be asked; empty otherwise.
+  [[nodiscard]] const std::string& python_failure() const { return python_failure_; }
   // The command that runs the Python package's own command line. Empty when there is no such package.
   [[nodiscard]] const Paths& python_package() const { return python_package_; }
   // For that command. In a prefix, they tell it of the PyTorch in the user's own Python.
@@ -57,6 +59,8 @@ class Context {
   std::function<void()> heartbeat = [] {};
 
  private:
+  void look_around(const std::string& bin);
+  Value ask_python(const Paths& command);
   void find_package();
 
   std::string command_;
@@ -65,6 +69,7 @@ class Context {
   bool in_prefix_ = false;
   bool python_is_known_ = false;
   std::optional<Python> python_;
+  std::string python_failure_;
 };
 
 }  // namespace gpushim::tools
