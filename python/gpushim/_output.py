@@ -38,6 +38,9 @@ def run_command(name: str, words: list[str]) -> int:
         os._exit(2)  # or Python could fail again to flush stdout, and change the status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except Exception as error:  # Python's own status for it is 1
+        sys.excepthook(type(error), error, error.__traceback__)
+        return _tools.exit_status(False, False)
     return status
 
 

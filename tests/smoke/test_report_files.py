@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support.cluster import fault, minutes_on, report, write_process
-from support.process import cli, python
+from support.process import AS_A_USER, COMMAND, cli, python, run
 from support.tools import FIXTURES
 
 FIRST_RELEASE = FIXTURES / "logs-0.1"
@@ -74,3 +74,57 @@ def test_running_out_of_memory_is_status_2_with_a_message(tmp_path):
     assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert result.stderr.startswith("gpushim report: out of memory; ")
     assert cli("report", tmp_path).status == python(limited, "report", FIRST_RELEASE).status == 1
+
+
+def spoil(folder, how):
+    log = folder / "n9-1000-1798210649344834291.jsonl"
+    whole = LOGS[0].read_bytes()
+    if how == "closed":
+        log.touch(0)
+    elif how == "closed directory":
+        (folder / "theirs").mkdir(0)
+    elif how == "link":
+        log.symlink_to(LOGS[0])
+    else:
+        suffix, content = {
+            "zeros": ("", bytes(500)),
+            "no whole record": ("", whole[:50]),
+            "damaged gzip": (".gz", gzip.compress(whole)[:10] + b"\xff" * 50),
+            "xz": (".xz", b"\xfd7zXZ\0"),
+        }[how]
+        log.with_name(log.name + suffix).write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "how", ["closed", "closed directory", "link", "zeros", "no whole record", "damaged gzip", "xz"]
+)
+def test_a_log_that_cannot_be_read_is_named_and_gives_status_2(tmp_path, how):
+    spoil(tmp_path, how)
+    result = run(*AS_A_USER, *COMMAND, "report", tmp_path)
+    assert (result.status, "No records" in result.stdout) == (2, False)
+    assert f"1 log or directory could not be read, such as {tmp_path}/" in result.stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--suspects"], ["--prometheus"], ["--json"]])
+def test_no_form_of_the_report_passes_logs_that_it_has_not_read(tmp_path, flags):
+    write_process(tmp_path, "n1", 1, 0)
+    (tmp_path / "lost+found").mkdir(0)
+    (tmp_path / "notes.txt").touch(0)
+    assert run(*AS_A_USER, *COMMAND, "report", tmp_path, *flags).status == 0
+    spoil(tmp_path, "closed")
+    result = run(*AS_A_USER, *COMMAND, "report", tmp_path, *flags)
+    said = result.stdout + result.stderr
+    assert (result.status, '"unreadable": 1' in said or "could not be read" in said) == (2, True)
+
+
+def test_torn_lines_give_status_2_only_when_there_is_nothing_else(tmp_path):
+    (tmp_path / "all.jsonl").write_bytes(LOGS[0].read_bytes()[:50])
+    assert cli("report", tmp_path).status == 2
+    write_process(tmp_path, "n1", 1, 0)
+    assert cli("report", tmp_path).status == 0
+
+
+def test_an_error_that_was_read_stands_beside_a_log_that_was_not(tmp_path):
+    spoil(tmp_path, "zeros")
+    result = cli("report", FIRST_RELEASE, tmp_path)
+    assert (result.status, result.stdout.startswith("This report is incomplete")) == (1, True)

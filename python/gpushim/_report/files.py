@@ -14,6 +14,7 @@ from .._output import UsageError
 # Rotation adds a number or a date, and then .gz.
 _LOG_NAME = re.compile(r"(.*)\.jsonl(?:[._-][\d._-]+)?(?:\.gz)?", re.DOTALL)
 _OF_ONE_PROCESS = re.compile(r"-\d+-\d+$")
+_NAME_FROM_PROCESS = re.compile(r"-\d+-\d{10,}\.jsonl")
 # A file server's clock stamps the file, and a node's stamps its records.
 CLOCK_ERROR = 15 * 60
 # Reproducible archives and images set every file's time to 1970 or 1980, which says nothing of its records.
@@ -24,7 +25,26 @@ FIRST_REAL_TIME = 10**9
 class Skipped:
     lines: int = 0  # torn or damaged, in files that are logs
     files: int = 0  # not logs
-    unreadable: int = 0  # files and directories
+    unreadable: int = 0  # logs, and directories
+    example: str = ""  # the first of those, and why
+
+    def add_unreadable(self, path: str, why: str | None) -> None:
+        self.unreadable += 1
+        self.example = self.example or f"{path} ({why})"
+
+    def add_unusable(self, path: str, why: str) -> None:
+        """For a file that gave no record. It is somebody else's, unless it is named as a process names its log."""
+        if is_named_by_process(path):
+            self.add_unreadable(path, why)
+        else:
+            self.files += 1
+
+    def counts(self) -> dict[str, int]:
+        return {"lines": self.lines, "files": self.files, "unreadable": self.unreadable}
+
+
+def is_named_by_process(path: str) -> bool:
+    return bool(_NAME_FROM_PROCESS.search(os.path.basename(path)))
 
 
 class LogFile(NamedTuple):
@@ -57,19 +77,24 @@ def find_logs(paths: Sequence[str], since: float, skipped: Skipped) -> Iterator[
 def _walk(root: str, named: Container[str], oldest: float, skipped: Skipped) -> Iterator[tuple[str, str]]:
     folders = [root]
     while folders:
+        folder = folders.pop()
         try:
-            with os.scandir(folders.pop()) as entries:
+            with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.path in named:
+                    if entry.path in named or entry.name == "lost+found":  # which only root may read
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-                    elif not (name := _LOG_NAME.fullmatch(entry.name)) or not entry.is_file(follow_symlinks=False):
-                        skipped.files += 1
-                    elif oldest <= FIRST_REAL_TIME or not _is_older(entry, oldest):
+                    elif oldest > FIRST_REAL_TIME and ".jsonl" in entry.name and _is_older(entry, oldest):
+                        continue
+                    elif not entry.is_file(follow_symlinks=False):
+                        skipped.add_unusable(entry.path, "not a regular file")
+                    elif name := _LOG_NAME.fullmatch(entry.name):
                         yield name[1], entry.path
-        except OSError:
-            skipped.unreadable += 1
+                    else:
+                        skipped.add_unusable(entry.path, "only plain and gzip files are read")
+        except OSError as error:
+            skipped.add_unreadable(folder, error.strerror)
 
 
 def _is_older(entry: os.DirEntry[str], oldest: float) -> bool:

@@ -10,13 +10,13 @@ import re
 import stat
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from datetime import datetime, timezone
 from functools import lru_cache
 from typing import Any
 
 from .._output import UsageError
-from .files import LogFile, Skipped
+from .files import LogFile, Skipped, is_named_by_process
 
 # As it was logged, with `time` in UTC, and with two more fields: `moment`, in seconds since 1970, and `fingerprint`,
 # which is the same for every copy of the record.
@@ -37,12 +37,11 @@ def read(file: LogFile, skipped: Skipped) -> Iterator[Record]:
 
 
 def _read_named(path: str, skipped: Skipped) -> Iterator[Record]:
-    foreign = skipped.files
     try:
-        yield from _records(os.open(path, os.O_RDONLY), skipped, math.inf)
+        is_log = yield from _records(path, os.open(path, os.O_RDONLY), skipped, math.inf)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if skipped.files > foreign:
+    if not is_log:
         raise UsageError(f"{path}: not a gpushim log, which is JSON Lines in UTF-8, plain or packed by gzip")
 
 
@@ -50,34 +49,39 @@ def _read_found(path: str, skipped: Skipped) -> Iterator[Record]:
     try:
         # Its owner may have put a link or a FIFO in its place since it was listed.
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            yield from _records(descriptor, skipped, MAX_BAD_START)
-        else:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
-            skipped.files += 1
-    except OSError:
-        skipped.unreadable += 1
+            skipped.add_unusable(path, "not a regular file")
+        elif not (yield from _records(path, descriptor, skipped, MAX_BAD_START)):
+            skipped.add_unusable(path, "it holds no record")
+    except OSError as error:
+        skipped.add_unreadable(path, error.strerror)
 
 
-def _records(descriptor: int, skipped: Skipped, patience: float) -> Iterator[Record]:
-    is_log, bad = False, 0
+def _records(path: str, descriptor: int, skipped: Skipped, patience: float) -> Generator[Record, None, bool]:
+    """Returns whether the file is a log, as an empty one may be."""
+    is_log, has_record, bad = False, False, 0
     with open(descriptor, "rb") as file:
         lines = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_START) else file
         try:
             while (is_log or bad < patience) and (line := lines.readline(MAX_LINE)):
                 if record := _parse(line):
-                    is_log = True
+                    is_log = has_record = True
                     yield record
                 elif not line.isspace():
                     is_log = is_log or line.startswith(RECORD_START)
                     bad += 1
-        except (EOFError, zlib.error, gzip.BadGzipFile):  # cut short, or still being packed
+        except EOFError:  # cut short, or still being packed
             is_log = True
             bad += 1
-    if is_log:
+        except (zlib.error, gzip.BadGzipFile):
+            skipped.add_unreadable(path, "its compressed data is damaged")
+            return True
+    if is_log and not has_record and is_named_by_process(path):
+        skipped.add_unreadable(path, "it holds no whole record")
+    elif is_log:
         skipped.lines += bad
-    elif bad:
-        skipped.files += 1
+    return is_log or not bad
 
 
 def _parse(line: bytes) -> Record | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 
 from .._records import Finding
 from .._tools import printable
@@ -49,7 +48,7 @@ def metrics(merged: Merged, causes: list[Finding], suspects: list[Finding]) -> I
     yield from _gauge(
         "skipped",
         "Damaged lines, foreign files and unreadable files.",
-        (({"what": what}, count) for what, count in asdict(merged.skipped).items()),
+        (({"what": what}, count) for what, count in merged.skipped.counts().items()),
     )
 
 

@@ -18,9 +18,18 @@ MOST_LAUNCHES = 5
 CLOCK_ERROR_MS = 50
 
 
+def of_unreadable(merged: Merged) -> str:
+    """Every killed job may leave a torn line, so those alone do not spoil a report."""
+    skipped = merged.skipped
+    if not skipped.unreadable:
+        return "No record could be read, as the logs are damaged." if skipped.lines and not merged.processes else ""
+    what = "1 log or directory" if skipped.unreadable == 1 else f"{skipped.unreadable:,} logs or directories"
+    return f"This report is incomplete: {what} could not be read, such as {printable(skipped.example)}."
+
+
 def of_causes(merged: Merged, causes: list[Finding]) -> str:
     if not merged.processes:
-        return NO_RECORDS
+        return "" if of_unreadable(merged) else NO_RECORDS
     spread = f"{_spread(merged.processes, len(merged.jobs))} on {_some(len(merged.hosts), 'host')}"
     return "\n".join([spread + (":" if causes else ", and no findings."), *(printable(_line(each)) for each in causes)])
 
@@ -45,11 +54,7 @@ def of_recovered(hosts: list[dict[str, Any]]) -> str:
 
 
 def of_skipped(skipped: Skipped) -> str:
-    counts = {
-        "torn or damaged line": skipped.lines,
-        "foreign file": skipped.files,
-        "unreadable file": skipped.unreadable,
-    }
+    counts = {"torn or damaged line": skipped.lines, "foreign file": skipped.files}
     listed = ", ".join(_some(count, what) for what, count in counts.items() if count)
     return listed and f"Skipped {listed}."
 

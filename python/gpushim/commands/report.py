@@ -3,8 +3,8 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import sys
 from contextlib import suppress
-from dataclasses import asdict
 
 from .._output import UsageError, finish, ignore_rules, say
 from .._records import Finding
@@ -12,7 +12,7 @@ from .._report import ranges, text
 from .._report.merge import merge
 from .._report.prometheus import metrics
 from .._report.since import parse_since
-from .._tools import ignores, normalise_option
+from .._tools import exit_status, ignores, normalise_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +41,14 @@ def _report(args: argparse.Namespace) -> int:
     causes = [] if args.suspects else merged.causes.findings()
     verdicts, firsts = merged.nodes.judge(), merged.failures.firsts()
     exclude = ranges.for_exclude(finding.host for finding in verdicts.suspects)
+    unreadable = text.of_unreadable(merged)
 
     def show(findings: list[Finding]) -> None:
         kept, suspects = findings[: len(causes)], findings[len(causes) :]
         if args.prometheus:
             say("\n".join(metrics(merged, kept, suspects)))
+            if unreadable:
+                print(f"gpushim report: {unreadable}", file=sys.stderr)
             return
         # Cron mails whatever is printed, and must not take logs that could not be read for a sound cluster.
         if args.suspects and merged.processes:
@@ -53,24 +56,26 @@ def _report(args: argparse.Namespace) -> int:
         else:
             parts = [text.of_causes(merged, kept), text.of_firsts(firsts), *text.of_suspects(suspects, exclude)]
             parts += [text.of_recovered(verdicts.recovered), text.of_skipped(merged.skipped)]
-        if any(parts):
-            say("\n\n".join(filter(None, parts)))
+        if unreadable or any(parts):
+            say("\n\n".join(filter(None, [unreadable, *parts])))
 
     status = finish(
         args,
         [*causes, *verdicts.suspects],
         show,
+        judged_all=not unreadable,
         processes=merged.processes,
         jobs=len(merged.jobs),
         hosts=len(merged.hosts),
-        skipped=asdict(merged.skipped),
+        skipped=merged.skipped.counts(),
         exclude=exclude,
         recovered=verdicts.recovered,
         first_failures=firsts,
     )
-    if args.suspects:
-        return int(bool(verdicts.suspects) and not ignores(rules, "suspect-node", ""))
-    return 0 if args.prometheus else status
+    if args.suspects or args.prometheus:
+        accuses = args.suspects and bool(verdicts.suspects) and not ignores(rules, "suspect-node", "")
+        return exit_status(accuses, not unreadable)
+    return status
 
 
 def _default_directory() -> str:
