@@ -43,7 +43,8 @@ std::optional<std::string> job_id() {
 
 // Where the scheduler has no steps, each run of an MPI launcher is one.
 std::optional<std::string> step_id() {
-  auto step = first_text({"SLURM_STEP_ID", "SLURM_STEPID", "PALS_APID"});
+  if (const auto of_slurm = slurm_step()) return cat(*of_slurm);
+  auto step = first_text({"PALS_APID"});
   if (step) return step;
   step = first_text({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
   return step != job_id() ? step : std::nullopt;
@@ -88,6 +89,9 @@ std::string host_name() {
   uname(&names);
   return names.nodename;
 }
+
+// The special ids are negative, or from 0xfffffff0 up, and so neither is read as a number here.
+std::optional<int> slurm_step() { return first_number({"SLURM_STEP_ID", "SLURM_STEPID"}); }
 
 // Innermost launcher first: torchrun under srun has a rank of its own.
 std::optional<int> job_rank() {

@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "findings/identity.h"
 #include "system/files.h"
 
 namespace gpushim::sys {
@@ -15,18 +16,35 @@ std::string first_setting(std::initializer_list<const char*> names) {
   return "";
 }
 
+// Enroot, which Pyxis runs too, sets no variable. It mounts its lock file in the container's root.
+bool in_enroot() { return exists("/.lock") && contains(read_file("/proc/self/mountinfo"), " /.lock "); }
+
+int entries_in(const char* name) { return static_cast<int>(split(environment(name), ",").size()); }
+
+// A job inherits the lists of the job that submitted it, and a step those of its batch script. SLURM_GPUS_ON_NODE is
+// the one that Slurm always sets or clears. Where it binds tasks to GPUs, the step's list is only this task's share.
+bool is_current(const char* list) {
+  auto text = environment("SLURM_GPUS_ON_NODE");
+  const int on_node = take_number(text).value_or(0);
+  const int listed = entries_in(list);
+  return listed > 0 && (listed == on_node || (listed < on_node && listed == entries_in("CUDA_VISIBLE_DEVICES")));
+}
+
 }  // namespace
 
 bool in_container() {
-  return exists("/.dockerenv") || exists("/run/.containerenv") ||
+  return exists("/.dockerenv") || exists("/run/.containerenv") || exists("/.singularity.d") || in_enroot() ||
          !first_setting({"KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "container"})
               .empty();
 }
 
 bool in_slurm_job() { return !environment("SLURM_JOB_ID").empty(); }
 
-// A step inherits the job's variable even when it has none of the job's GPUs.
-std::string gpus_granted() { return first_setting({variable("SLURM_STEP_ID") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS"}); }
+// A batch script that a step submitted has that step's id, so the id alone does not tell which list applies.
+std::string gpus_granted() {
+  const char* list = slurm_step() && is_current("SLURM_STEP_GPUS") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS";
+  return is_current(list) ? first_setting({list}) : "";
+}
 
 std::string binding_per_task() { return first_setting({"SLURM_GPUS_PER_TASK"}); }
 

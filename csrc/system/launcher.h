@@ -8,7 +8,7 @@ namespace gpushim::sys {
 
 bool in_container();
 bool in_slurm_job();
-// The variable in which Slurm lists this step's GPUs, as "SLURM_STEP_GPUS=2,3". Empty when it was given none.
+// The variable in which Slurm lists this process's GPUs, as "SLURM_STEP_GPUS=2,3". Empty when it was given none.
 std::string gpus_granted();
 // The variable by which Slurm shows each task only its own GPUs, as "NAME=value". Empty when there is none.
 std::string binding_per_task();

@@ -117,7 +117,7 @@ def test_a_seccomp_filter_is_named_where_it_stops_the_driver():
     [
         ("/dev/nvidia-uvm", {}, ["node-refused"]),
         ("/dev/nvidiactl", {}, ["node-refused"]),
-        ("/dev/nvidia", {"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": 0}, ["granted-gpu-refused"]),
+        ("/dev/nvidia", {"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": 0, "SLURM_GPUS_ON_NODE": 1}, ["granted-gpu-refused"]),
         ("/dev/nvidia", {"SLURM_JOB_ID": 1}, []),
     ],
 )

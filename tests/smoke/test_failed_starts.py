@@ -171,7 +171,7 @@ def test_a_closed_directory_on_the_way_to_mps(tmp_path):
 
 WITHHELD = {"dev/nvidia0": REFUSED_BY_CGROUP}
 NOT_IN_GROUP = {"dev/nvidia0": REFUSED_BY_PERMISSIONS}
-GRANTED = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 2}
+GRANTED = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 2, "SLURM_GPUS_ON_NODE": 1}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ GRANTED = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 2}
         (WITHHELD, {"SLURM_JOB_ID": 7}, "gpus-withheld", "note"),
         ({**WITHHELD, **CONTAINER}, {}, "gpus-withheld", "note"),
         (WITHHELD, GRANTED, "granted-gpu-refused", "error"),
-        (WITHHELD, {**GRANTED, "SLURM_STEP_ID": 0}, "gpus-withheld", "note"),
+        (WITHHELD, {**GRANTED, "SLURM_STEP_ID": 0, "SLURM_GPUS_ON_NODE": None}, "gpus-withheld", "note"),
         (WITHHELD, {**GRANTED, "CUDA_VISIBLE_DEVICES": ""}, "granted-gpu-refused", "note"),
         ({**WITHHELD, "dev/nvidiactl": REFUSED_BY_CGROUP, **CONTAINER}, {}, "container-lost-gpus", "error"),
         (NOT_IN_GROUP, {}, "node-permissions", "note"),
