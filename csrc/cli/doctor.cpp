@@ -43,6 +43,7 @@ void show_check(const std::string& name, const tools::Check& check) {
   size_t problems = 0;
   for (const Severity severity : {Severity::error, Severity::warning}) {
     for (const Finding& finding : check.findings) {
+      if (!check.ran && finding.code == "not-checked") continue;  // the summary has said it
       if (finding.severity == severity && ++problems <= max_shown_problems) say(indented(shown(finding), 7));
     }
   }
@@ -71,6 +72,8 @@ struct Results {
     checks.emplace_back(
         Fields{{"name", name}, {"status", check.status()}, {"summary", check.summary}, {"codes", codes}});
   }
+
+  [[nodiscard]] int status() const { return exit_status(has_error(findings), tools::judged_all(findings)); }
 };
 
 std::optional<int> expected_gpus(const Arguments& arguments) {
@@ -84,12 +87,15 @@ std::optional<int> expected_gpus(const Arguments& arguments) {
 }
 
 // The gravest finding comes first, since `sinfo -R` shows only the start of a reason.
-std::string node_line(const std::vector<Finding>& findings, const std::string& overview) {
-  const bool is_sound = !has_error(findings);
-  const Severity gravest = is_sound ? Severity::warning : Severity::error;
-  const auto first = std::ranges::find(findings, gravest, &Finding::severity);
+std::string node_line(const Results& results, const std::string& overview) {
+  const bool is_sound = results.status() == status_sound;
+  const auto decides = [status = results.status()](const Finding& finding) {
+    if (status == status_faulty) return finding.severity == Severity::error;
+    return finding.severity == Severity::warning && (status == status_sound || finding.code == "not-checked");
+  };
+  const auto first = std::ranges::find_if(results.findings, decides);
   std::string line = is_sound ? "ok: " + overview : "";
-  if (first == findings.end()) return line;
+  if (first == results.findings.end()) return line;
   line += cat(is_sound ? "; " : "", first->code.name(), ": ", first->summary);
   // Without a cause, `why` only lists possibilities.
   if (!first->detail("cause").empty() && !first->detail("why").empty()) line += ": " + first->detail("why");
@@ -99,7 +105,7 @@ std::string node_line(const std::vector<Finding>& findings, const std::string& o
     while ((line[end] & 0xc0) == 0x80) --end;
     line = line.substr(0, end) + "...";
   }
-  const auto more = std::ranges::count(findings, gravest, &Finding::severity) - 1;
+  const auto more = std::ranges::count_if(results.findings, decides) - 1;
   return more > 0 ? cat(line, " (and ", more, " more)") : line;
 }
 
@@ -110,14 +116,14 @@ int check_node(Context& context, const Output& output, double timeout, std::opti
     check.findings = output.without_ignored(std::move(check.findings));
     results.add(name, check);
   }
-  const std::string line = node_line(results.findings, node.overview);
+  const std::string line = node_line(results, node.overview);
   if (output.is_json()) {
     Output::print_json(results.findings,
                        {{"about", about_this_machine(nullptr)}, {"checks", results.checks}, {"summary", line}});
   } else {
     say(line);
   }
-  return exit_status(has_error(results.findings), /*judged_all=*/true);
+  return results.status();
 }
 
 int run_doctor(Context& context, const Arguments& arguments) {
@@ -143,9 +149,9 @@ int run_doctor(Context& context, const Arguments& arguments) {
   if (output.is_json()) {
     Output::print_json(results.findings, {{"about", about}, {"checks", results.checks}});
   } else {
-    say('\n' + tally_of(results.checks));
+    say(cat('\n', tally_of(results.checks), tools::judged_all(results.findings) ? "" : "; not all could be judged"));
   }
-  return exit_status(has_error(results.findings), /*judged_all=*/true);
+  return results.status();
 }
 
 }  // namespace
@@ -158,7 +164,9 @@ Command doctor_command() {
               {{"node", "", "check the machine alone, leave busy GPUs undisturbed, and print one line for a scheduler"},
                {"expect-gpus", "N", "with --node, fail if fewer GPUs are usable"},
                {"timeout", "SECONDS", "the wait for the driver, and for each GPU (30; 25 with --node)"}}),
-          .epilogue = "A machine without a GPU, or without Python, is not an error."};
+          .epilogue =
+              "The exit status is 1 for a fault, and otherwise 2 if a check could not be made. A machine without a "
+              "GPU, or without Python, is not an error."};
 }
 
 }  // namespace gpushim::cli

@@ -8,9 +8,9 @@ namespace gpushim::cli {
 namespace {
 
 void show_fault(const tools::StagedFault& fault, const tools::Outcome& bare, const tools::Outcome& watched,
-                bool passed) {
+                std::string_view mark) {
   const Finding* finding = watched.finding(fault.code);
-  say(cat("\n[", passed ? "ok" : "FAILED", "] ", fault.guard, ": ", fault.story));
+  say(cat("\n[", mark, "] ", fault.guard, ": ", fault.story));
   say(cat("  without gpushim: ", bare.ending(), ", with no explanation"));
   say(cat("  with gpushim:    ", watched.ending(),
           finding != nullptr ? ", and said" : cat("; no ", fault.code.name(), " arose")));
@@ -22,30 +22,36 @@ int run_selftest(Context& context, const Arguments& arguments) {
   if (!output.is_json()) say("Each fault is staged with a bundled stand-in driver or allocator. No GPU is used.");
   Value::List checks;
   size_t working = 0;
+  size_t unstaged = 0;
   for (const tools::StagedFault& fault : tools::staged_faults) {
     // The user's own preloads, repairs and switches would change the faults.
     const tools::Variables plain = {{"LD_PRELOAD", ""}, {"GPUSHIM_HEAL", fault.heal}, {"CUDA_DISABLE_PTX_JIT", "0"}};
     const tools::Outcome bare = stage(context, fault, {30, false, plain});
     const tools::Outcome watched = stage(context, fault, {30, true, plain});
-    const bool passed = (bare.status != 0) == fault.kills_bare && (watched.status != 0) == fault.kills_watched &&
-                        watched.finding(fault.code) != nullptr;
+    // A fault that did not come about as planned shows nothing of its guard.
+    const bool is_staged =
+        bare.status && !bare.was_killed() && !watched.was_killed() && (bare.status != 0) == fault.kills_bare;
+    const bool passed =
+        is_staged && (watched.status != 0) == fault.kills_watched && watched.finding(fault.code) != nullptr;
+    unstaged += is_staged ? 0 : 1;
     working += passed ? 1 : 0;
-    if (!output.is_json()) show_fault(fault, bare, watched, passed);
+    if (!output.is_json()) show_fault(fault, bare, watched, passed ? "ok" : is_staged ? "FAILED" : "not staged");
     checks.emplace_back(Fields{{"guard", fault.guard},
                                {"passed", passed},
+                               {"staged", is_staged},
                                {"without", bare.ending()},
                                {"with", watched.ending()},
                                {"findings", to_records(watched.findings)}});
   }
-  const bool all_work = working == tools::staged_faults.size();
+  const bool any_failed = working + unstaged < tools::staged_faults.size();
   if (output.is_json()) {
     // The faults are staged, so their findings are not this command's own.
     Output::print_json({}, {{"driver", "stand-in"}, {"checks", checks}});
   } else {
     say(cat('\n', working, " of ", tools::staged_faults.size(), " guards work."));
-    if (!all_work && variable("GPUSHIM")) say("The variable GPUSHIM is set, and may have turned them off.");
+    if (any_failed && variable("GPUSHIM")) say("The variable GPUSHIM is set, and may have turned them off.");
   }
-  return all_work ? 0 : 1;
+  return exit_status(any_failed, unstaged == 0);
 }
 
 }  // namespace

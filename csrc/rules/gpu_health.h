@@ -1,11 +1,10 @@
 // Is it the GPU? What NVML's facts say against the hardware.
 #pragma once
 
+#include <chrono>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include <chrono>
 #include "findings/finding.h"
 #include "system/gpu_state.h"
 
@@ -18,6 +17,8 @@ struct Health {
   std::vector<std::string> cautions = {};  // worth an administrator's look, but they explain no failure
   bool is_unreachable = false;             // NVML's own questions fail
   bool has_bad_memory = false;
+  bool is_held = false;         // in exclusive mode, and in use
+  std::string unanswered = {};  // the questions that failed, so that trouble may have been missed
 };
 
 Health health_of(const sys::GpuState& state);
@@ -26,10 +27,16 @@ std::string health_text(const Health& health);
 
 // How long a job that has failed waits for NVML.
 inline constexpr std::chrono::seconds nvml_patience(2);
-// These two load NVML.
+// This and all_gpu_health() load NVML.
 Health gpu_health(const std::string& uuid);
-// Each GPU that this process may open, by its UUID, or else its PCI address; or else by "".
-std::vector<std::pair<std::string, Health>> all_gpu_health();
+
+struct GpuHealth {
+  std::string name;  // its UUID, or else its PCI address, or else empty
+  Health health;
+  bool is_selected = true;  // false when CUDA_VISIBLE_DEVICES is known to hide it
+};
+// Each GPU that this process may open. `selection` is the value of CUDA_VISIBLE_DEVICES.
+std::vector<GpuHealth> all_gpu_health(const std::optional<std::string>& selection = {});
 
 // `gpu` is a label, such as "GPU 0 (NVIDIA H100)". `what` is what was seen; if it is empty, the gravest trouble is. A
 // `uuid` that is none, such as a PCI address, is left out.

@@ -29,6 +29,11 @@ Finding with_diagnosis(Finding finding, const Diagnosis& diagnosis) {
   set_field(finding.details, {"why", diagnosis.why});
   set_field(finding.details, {"user_caused", diagnosis.blame != Blame::machine});
   for (const Field& detail : diagnosis.details) set_field(finding.details, detail);
+  if (diagnosis.cause == "gpu-trouble") {
+    finding.code = "hardware-fault";
+    finding.severity = Severity::error;
+    finding.summary = cat("a GPU has a hardware fault (", finding.detail("troubles"), "): ", finding.summary);
+  }
   return finding;
 }
 

@@ -17,7 +17,7 @@ Finding start_failed(const FailedCall& call);
 Finding invalid_device(const FailedCall& call);
 Finding fabric_error(const FailedCall& call);
 
-// Gives any finding the diagnosis's help and details.
+// Gives any finding the diagnosis's help and details. Trouble with the GPU makes it a hardware-fault.
 Finding with_diagnosis(Finding finding, const Diagnosis& diagnosis);
 
 }  // namespace gpushim::rules

@@ -10,6 +10,15 @@
 #include "system/files.h"
 
 namespace gpushim::sys {
+namespace {
+
+std::optional<int> number_in_file(const std::string& path) {
+  const std::string content = read_file(path);
+  std::string_view text = content;
+  return take_number(text);
+}
+
+}  // namespace
 
 std::string mps_directory() {
   const auto chosen = environment("CUDA_MPS_PIPE_DIRECTORY");
@@ -38,11 +47,9 @@ std::optional<bool> fabric_manager_runs() {
   });
 }
 
-std::optional<int> times_suspended() {
-  const std::string count = read_file("/sys/power/suspend_stats/success");
-  std::string_view text = count;
-  return take_number(text);
-}
+std::optional<int> seconds_since_boot() { return number_in_file("/proc/uptime"); }
+
+std::optional<int> times_suspended() { return number_in_file("/sys/power/suspend_stats/success"); }
 
 bool hmm_is_disabled() { return read_file("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm").starts_with('Y'); }
 

@@ -15,6 +15,7 @@ bool has_nvswitch();
 // Nothing where other users' processes cannot be seen, as in a container.
 std::optional<bool> fabric_manager_runs();
 
+std::optional<int> seconds_since_boot();
 // Since the machine started. Nothing when the kernel does not say.
 std::optional<int> times_suspended();
 // Whether nvidia_uvm was loaded with uvm_disable_hmm=1.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <set>
+#include <stdexcept>
 
 #include "base/environment.h"
 #include "base/pattern.h"
@@ -94,7 +94,7 @@ Trace trace(Context& context, const std::string& path, const Paths& opens) {
   const Variables variables = {{"LD_TRACE_LOADED_OBJECTS", "1"},
                                {"LD_PRELOAD", cat(environment("LD_PRELOAD"), ' ', join(opens, " "))}};
   const Outcome child = run_child(context, {loader != own.end() ? *loader : "", full}, {10, false, variables});
-  Trace result{{{std::string(file_name(full)), full}}, {}, child.err};
+  Trace result{{{std::string(file_name(full)), full}}, {}, child.err, !child.status};
   // "NAME => FILE (0xADDRESS)", "FILE (0xADDRESS)" or "NAME => not found"
   for (std::string_view line : split(child.out, "\n")) {
     const size_t arrow = line.find(" => ");
@@ -104,6 +104,12 @@ Trace trace(Context& context, const std::string& path, const Paths& opens) {
     const std::string_view file = arrow == line.npos ? line : line.substr(arrow + 4);
     if (contains(file, "/")) result.add(file_name(line.substr(0, arrow)), sys::tidy(file));
   }
+  return result;
+}
+
+Trace whole_trace(Context& context, const std::string& path, const Paths& opens) {
+  Trace result = trace(context, path, opens);
+  if (result.timed_out) throw std::runtime_error(cat("the loader's search for what ", path, " needs ran out of time"));
   return result;
 }
 
@@ -142,10 +148,9 @@ Paths find_copies(Context& context, const Paths& prefixes, const std::string& ne
   return copies;
 }
 
-Paths find_copies(Context& context, const Paths& prefixes, const std::string& near) {
-  Paths sites = {site_of(context, near)};
-  for (const std::string& site : package_directories(context)) add_once(sites, site);
-  return find_copies(context, prefixes, near, packaged_libraries(sites));
+bool is_python_extension(const std::string& path) {
+  const std::string_view name = file_name(path);
+  return contains(path, "/") && sys::LibraryFile(path).defines(cat("PyInit_", name.substr(0, name.find('.'))));
 }
 
 bool is_cudnn_front(std::string_view path) {
@@ -184,19 +189,32 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
     if (contains(file, "/")) add_once(failure.loaded, sys::tidy(file));
   }
   failure.files = failure.loaded;
+  Paths cut_short;  // the searches that ran out of time
   if (contains(path, "/") && sys::is_file(path)) {
     add_once(failure.files, path);
+    const Trace needs = trace(context, path);
+    if (needs.timed_out) cut_short.emplace_back("its dependencies");
     // A name that is loaded already is not searched for again.
-    for (const auto& [name, file] : trace(context, path).found) {
+    for (const auto& [name, file] : needs.found) {
       if (std::ranges::count(failure.loaded, name, file_name) == 0) add_once(failure.files, file);
     }
   }
   failure.find_copies = [&](const Paths& prefixes, const std::string& near) {
-    return find_copies(context, prefixes, near);
+    Paths sites = {site_of(context, near)};
+    for (const std::string& site : package_directories(context)) add_once(sites, site);
+    const PackagedLibraries packaged = packaged_libraries(sites);
+    if (!packaged.is_complete) add_once(cut_short, "the Python packages");
+    return find_copies(context, prefixes, near, packaged);
   };
   failure.site_of = [&](const std::string& file) { return site_of(context, file); };
   failure.sites = package_directories(context);
-  return rules::explain_load_failure(failure);
+  Finding finding = rules::explain_load_failure(failure);
+  if (!cut_short.empty() && finding.detail("where").empty()) {
+    finding.summary += cat("; the search of ", join(cut_short, " and "), " ran out of time");
+    finding.help = "the right file may be installed already, so look for it or try again; otherwise " + finding.help;
+    finding.details.push_back({"search_timed_out", true});
+  }
+  return finding;
 }
 
 }  // namespace gpushim::tools

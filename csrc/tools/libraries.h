@@ -12,6 +12,7 @@ struct Trace {
   std::vector<std::pair<std::string, std::string>> found;  // each name that was asked for, and its file
   Paths missing;
   std::string complaints;
+  bool timed_out = false;
 
   // Empty when it was not found.
   [[nodiscard]] std::string file_of(std::string_view name) const;
@@ -22,6 +23,8 @@ struct Trace {
 
 // Asks the real loader for a library's dependencies, and for the names that it `opens`. No code of theirs runs.
 Trace trace(Context& context, const std::string& path, const Paths& opens = {});
+// For a check that would pass on an empty answer: it throws if the loader ran out of time.
+Trace whole_trace(Context& context, const std::string& path, const Paths& opens = {});
 
 // The files in directories of Python packages that are named as libraries are, the shallowest first.
 struct PackagedLibraries {
@@ -31,8 +34,6 @@ struct PackagedLibraries {
 PackagedLibraries packaged_libraries(const Paths& sites);
 
 // Libraries for this processor whose names start with one of `prefixes`, those of Python packages first.
-Paths find_copies(Context& context, const Paths& prefixes, const std::string& near);
-// The same without a new search of the packages.
 Paths find_copies(Context& context, const Paths& prefixes, const std::string& near, const PackagedLibraries& packaged);
 
 // The same for libx_cuda118.so and libx_cuda130.so, and for cu12/libx.so and cu13/libx.so.
@@ -41,6 +42,8 @@ inline std::string without_digits(std::string_view path) {
   std::erase_if(rest, [](char letter) { return letter >= '0' && letter <= '9'; });
   return rest;
 }
+
+bool is_python_extension(const std::string& path);
 
 // libcudnn itself, which a wheel may have renamed, as in libcudnn-463fd6d5.so.8.9.7.
 bool is_cudnn_front(std::string_view path);

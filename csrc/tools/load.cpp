@@ -31,11 +31,6 @@ bool is_module_name(const std::string& name) {
   return !parts.empty() && join(parts, ".") == name && std::ranges::all_of(parts, is_identifier);
 }
 
-bool is_extension(const std::string& path) {
-  const std::string_view name = file_name(path);
-  return contains(path, "/") && sys::LibraryFile(path).defines(cat("PyInit_", name.substr(0, name.find('.'))));
-}
-
 // An absolute path, or a name for the loader or Python to search for.
 std::string checked_target(const std::string& typed) {
   std::string name = sys::has_entry(typed) ? typed : sys::expand_home(trim(typed));
@@ -78,7 +73,7 @@ class Attempt {
     }
     for (const std::string& target : request.targets) {
       if (in_python)
-        command.emplace_back(is_module_name(target) ? "module" : is_extension(target) ? "extension" : "library");
+        command.emplace_back(is_module_name(target) ? "module" : is_python_extension(target) ? "extension" : "library");
       command.push_back(target);
     }
     child_ = run_child(context, command, {request.timeout, true, {{"GPUSHIM", "on"}, {trial_variable, "1"}}});
@@ -126,8 +121,10 @@ class Attempt {
     if (other_kind && ((*other_kind)[1] == target || file_name((*other_kind)[1]) == target)) {
       throw UsageError(cat(target, ": not a shared library; the loader says \"", (*other_kind)[2], '"'));
     }
-    if (words.starts_with(target + ": cannot open") && (!cause || cause->detail("where").empty()))
-      throw UsageError(words);
+    if (words.starts_with(target + ": cannot open") && (!cause || cause->detail("where").empty())) {
+      const bool timed_out = cause && !cause->detail("search_timed_out").empty();
+      throw UsageError(cat(words, timed_out ? "; the search for a copy elsewhere ran out of time" : ""));
+    }
     if (cause) return *cause;
     const std::string_view first_line = trim(words).substr(0, trim(words).find('\n'));
     return load_failed(target, cat(file_name(target), " did not load: ", first_line), "correct what the message names",
@@ -196,7 +193,7 @@ LoadResult load(Context& context, const LoadRequest& request) {
   bool in_python = false;
   for (const std::string& typed : request.targets) {
     const std::string& target = checked.targets.emplace_back(checked_target(typed));
-    if (!is_module_name(target) && !is_extension(target)) continue;
+    if (!is_module_name(target) && !is_python_extension(target)) continue;
     in_python = true;
     if (context.python() != nullptr) continue;
     throw UsageError(cat(target, is_module_name(target) ? ": no such file; a module" : ": an extension",

@@ -29,7 +29,26 @@ void note_failure(Probe& probe, const std::string& call, driver::Result code) {
 
 }  // namespace
 
+Finding not_checked(std::string summary, std::string help, Fields details) {
+  return {"not-checked", Severity::warning, std::move(summary), std::move(help), std::move(details)};
+}
+
+bool judged_all(const std::vector<Finding>& findings) {
+  return std::ranges::none_of(findings, [](const Finding& finding) {
+    return finding.code == "not-checked" && finding.severity != Severity::note;
+  });
+}
+
+Variables variables_for_start(double timeout) {
+  const int retry_ms = std::clamp(static_cast<int>(timeout * 1000 / 4), 1, 1000);
+  return {{"GPUSHIM", "on"}, {"GPUSHIM_RETRY", cat(retry_ms, "ms")}};
+}
+
 Finding child_failed(std::string_view task, const Outcome& child) {
+  if (child.was_killed()) {
+    return not_checked(cat("the process that ", task, " was killed from outside: it ", child.ending()),
+                       "check the memory limit, and run doctor again");
+  }
   return {"gpu-test-failed",
           Severity::error,
           cat("a process that only ", task, ' ', child.ending()),
@@ -43,7 +62,7 @@ Probe probe_machine(Context& context, double timeout, Variables variables) {
     probe.findings = {std::move(*absent)};
     return probe;
   }
-  variables.insert({{"GPUSHIM", "on"}, {"GPUSHIM_RETRY", "1s"}});
+  variables.merge(variables_for_start(timeout));
   const Outcome child = run_child(context, {context.command(), child_flag, "start"}, {timeout, true, variables});
   probe.findings = child.findings;
   if (child.status != 0) {

@@ -20,6 +20,12 @@ struct Probe {
   bool timed_out = false;
 };
 
+// The warning for what could not be judged. It makes the exit status 2, unless the user ignores it.
+Finding not_checked(std::string summary, std::string help, Fields details = {});
+bool judged_all(const std::vector<Finding>& findings);
+
+// The variables for a child that starts CUDA. Its retries end well within the time-out, or they would look like a hang.
+Variables variables_for_start(double timeout);
 // For a child that only does `task`, such as "starts CUDA", and that hung or died.
 Finding child_failed(std::string_view task, const Outcome& child);
 

@@ -1,13 +1,15 @@
 """`gpushim doctor --node` on a machine whose GPUs are sound, and idle but for these tests."""
 
 import json
+import os
 import subprocess
 
 from support.gpu import full_card
 from support.process import EXECUTABLE, environment, run
+from support.stand_in import stand_in_nvml
 from support.tools import build, program, with_internals
 
-NOT_SUPPORTED = 3
+NOT_SUPPORTED, NO_PERMISSION, NO_FUNCTION, OTHER_VERSION = 3, 4, 13, 25
 
 
 def node(*arguments, **variables):
@@ -47,11 +49,28 @@ def test_nvml_answers_each_question():
     if int(driver.partition(".")[0]) >= 570:
         assert facts["recovery_action"] == 0
     assert (facts["has_processes"], facts["used_bytes"] < 64 << 20) == (False, True)
+    assert (facts["failed_questions"], facts["cautions"]) == ([], [])
     codes = facts["codes"]
+    newer = {name: codes.pop(name) for name in ("unrepairable", "sram", "fabric")}
+    assert set(newer.values()) <= {0, NOT_SUPPORTED, NO_PERMISSION, NO_FUNCTION, OTHER_VERSION}
+    if int(driver.partition(".")[0]) >= 580:  # which knows both structures as they are declared
+        assert OTHER_VERSION not in newer.values()
     assert (set(codes.values()) <= {0, NOT_SUPPORTED}, codes["mode"]) == (True, 0)
     if ecc == "Enabled":  # GPUs from Ampere on remap rows, and older ones retire pages
         assert (codes["ecc"], 0 in (codes["rows"], codes["pages"])) == (0, True)
     assert json.loads(run(with_internals("ask_health"), uuid).stdout) == [uuid, True, []]
+
+
+def test_it_writes_no_file():
+    result = run("sh", "-c", 'ulimit -f 0; exec "$0" doctor --node', EXECUTABLE)
+    assert (result.status, result.stdout.endswith(" tested\n")) == (0, True), result
+
+
+def test_without_nvml_the_node_is_not_judged():
+    result = node(
+        LD_LIBRARY_PATH=f"{stand_in_nvml().parent}:{os.environ.get('LD_LIBRARY_PATH', '')}", STAND_IN_NVML="absent"
+    )
+    assert (result.status, result.stdout.partition(":")[0]) == (2, "not-checked")
 
 
 def assert_first_gpu_is_left_alone():
@@ -80,3 +99,5 @@ def test_a_busy_and_nearly_full_gpu_passes_and_its_job_is_not_disturbed():
 def test_a_full_gpu_passes():
     with full_card():
         assert_first_gpu_is_left_alone()
+        answer = run(EXECUTABLE, "doctor", "--json").json()
+    assert [each for each in answer["findings"] if each["severity"] == "error"] == []

@@ -160,6 +160,29 @@ def test_a_task_that_is_shown_only_its_own_gpu_misses_none(cluster):
     assert (result.status, result.stderr, report(cluster.logs)["processes"]) == (0, "", 4)
 
 
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_a_job_that_a_step_submits_is_judged_by_its_own_gpus(cluster, gpus):
+    """n1 withholds every GPU, as a device cgroup does from a job without any."""
+    machine = fake_machine(cluster.root / "machine", gpus=4, withheld=True)
+    machine["LD_PRELOAD"] = f"{machine['LD_PRELOAD']} {cluster.root}/opt/gpushim/lib/libgpushim.so"
+    cluster.set_node("n1", STAND_IN_FAIL="cuInit=100", **machine)
+    inner = cluster.script("inner", f"#!/bin/sh\n{shlex.join(map(str, cluster.train))}\n{cluster.srun()}\n")
+    submit = f"sbatch -wn1 --chdir={cluster.root} {f'--gres=gpu:{gpus}' if gpus else ''} {inner}"
+    cluster.batch(f"srun {submit}", "-wn2", "--gres=gpu:4")
+    findings = [each for each in read_logs(cluster.logs) if "code" in each]
+    assert [(each["host"], each["details"].get("gpus_missing", 0)) for each in findings] == [("n1", gpus)] * 2
+
+
+def test_a_missing_gpu_is_noticed_in_sallocs_shell(unstarted):
+    cluster, inside = unstarted
+    cluster.set_node("n1", STAND_IN_GPUS="90,90,90")
+    step = f"{cluster.root}/on-node {SELFTEST}/faulty_program start {STAND_IN}"
+    cluster.start(inside, f'LaunchParameters=use_interactive_step\nInteractiveStepOptions="--interactive {step}"\n')
+    cluster.call("salloc", "--no-bell", "-wn1", "--gres=gpu:4")
+    findings = [each for each in read_logs(cluster.logs) if "code" in each]
+    assert [(each["code"], each["step"]) for each in findings] == [("missing-gpu", None)]
+
+
 def test_a_requeued_job_tells_its_restarts(cluster):
     again = '[ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; sleep 60; }'
     path = cluster.script("job", f"#!/bin/sh\n{cluster.srun()}\n{again}\n")
@@ -190,13 +213,12 @@ def test_the_health_check_drains_the_broken_nodes_and_says_why(unstarted):
     wrapper = f"#!/bin/sh\nSLURM_CONF={cluster.root}/slurm.conf exec {cluster.root}/on-node {check}\n"
     health = cluster.script("health", wrapper)
     cluster.start(inside, f"HealthCheckProgram={health}\nHealthCheckInterval=5\n")
+    set_gpus("n3", "ok", "ok", "ok", "health=999")
     set_gpus("n2", *["ok"] * 3)
     set_gpus("n4", "ok", "handle=15", "ok", "ok")
     wait_for(lambda: len(reasons()) >= 2)
-    assert reasons() == {
-        node: run(
-            cluster.on_node, cluster.gpushim, "doctor", "--node", "--expect-gpus", 4, SLURMD_NODENAME=node
-        ).stdout.strip()
-        for node in ("n2", "n4")
-    }
+    command = [cluster.on_node, cluster.gpushim, "doctor", "--node", "--expect-gpus", 4]
+    answers = {node: run(*command, SLURMD_NODENAME=node) for node in NODES}
+    assert [answers[node].status for node in NODES] == [0, 1, 2, 1]
+    assert reasons() == {node: answers[node].stdout.strip() for node in ("n2", "n4")}
     assert [reasons()[node].partition(":")[0] for node in ("n2", "n4")] == ["missing-gpu", "hardware-fault"]

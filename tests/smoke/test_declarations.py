@@ -39,6 +39,9 @@ TYPES = {
     "nvml::DetailedMemory": "nvmlMemory_v2_t",
     "nvml::PciInfo": "nvmlPciInfo_t",
     "nvml::FieldValue": "nvmlFieldValue_t",
+    "nvml::UnrepairableMemory": "nvmlUnrepairableMemoryStatus_v1_t",
+    "nvml::SramErrors": "nvmlEccSramErrorStatus_v1_t",
+    "nvml::FabricInfo": "nvmlGpuFabricInfo_v3_t",
     "nvml::ErrorKind": "nvmlMemoryErrorType_t",
     "nvml::Counter": "nvmlEccCounterType_t",
     "nvml::Switch": "nvmlEnableState_t",
@@ -53,6 +56,13 @@ FIELDS = {
     },
     "nvml::Memory": {"total": "total", "free": "free", "used": "used"},
     "nvml::DetailedMemory": {"version": "version", "reserved": "reserved", "used": "used"},
+    "nvml::SramErrors": {"is_past_threshold": "bThresholdExceeded"},
+    "nvml::FabricInfo": {
+        "status": "status",
+        "state": "state",
+        "health_mask": "healthMask",
+        "health_summary": "healthSummary",
+    },
     "nvml::PciInfo": {"address": "busId"},
     "nvml::FieldValue": {"id": "fieldId", "scope": "scopeId", "result": "nvmlReturn", "value": "value"},
 }
@@ -79,6 +89,14 @@ CONSTANTS = {
     "nvml::Switch::off": "NVML_FEATURE_DISABLED",
     "nvml::ComputeMode::shared": "NVML_COMPUTEMODE_DEFAULT",
     "nvml::DetailedMemory().version": "nvmlMemory_v2",
+    "nvml::SramErrors().version": "nvmlEccSramErrorStatus_v1",
+    "nvml::FabricInfo().version": "nvmlGpuFabricInfo_v3",
+    "nvml::fabric_without_summary": "nvmlGpuFabricInfo_v2",
+    "nvml::fabric_completed": "NVML_GPU_FABRIC_STATE_COMPLETED",
+    "nvml::invalid_argument": "NVML_ERROR_INVALID_ARGUMENT",
+    "nvml::library_not_found": "NVML_ERROR_LIBRARY_NOT_FOUND",
+    "nvml::version_mismatch": "NVML_ERROR_ARGUMENT_VERSION_MISMATCH",
+    "nvml::deprecated": "NVML_ERROR_DEPRECATED",
 }
 PRELUDE = """
 #include <type_traits>

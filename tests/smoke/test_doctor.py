@@ -152,7 +152,9 @@ def test_a_check_that_breaks_says_so_and_the_rest_go_on(tmp_path):
     shutil.copy(CORE, tmp_path)
     (tmp_path / "gpushim-python").write_text("#!/bin/sh\necho broken >&2; exit 3")
     (tmp_path / "gpushim-python").chmod(0o755)
-    lines = run(shutil.copy(EXECUTABLE, tmp_path), "doctor").stdout.splitlines()
+    result = run(shutil.copy(EXECUTABLE, tmp_path), "doctor")
+    lines = result.stdout.splitlines()
+    assert (result.status, lines[-1].endswith("; not all could be judged")) == (2, True)
     assert any(
         re.fullmatch(r"\[skip\] toolchain +could not run: the Python package .* 3: broken", line) for line in lines
     )
@@ -230,8 +232,8 @@ def test_a_driver_that_crashes_in_its_compiler_does_not_condemn_the_gpu(installe
     driver = build("libcuda.so.1", "crashing_compiler.c", "-Wl,-soname,libcuda.so.1")
     if installed:
         library(tmp_path / part)
-    _, checks, problems = doctor(LD_LIBRARY_PATH=f"{driver.parent}:{tmp_path}")
-    assert {problem["code"] for problem in problems} == {code}
+    status, checks, problems = doctor(LD_LIBRARY_PATH=f"{driver.parent}:{tmp_path}")
+    assert (status, {problem["code"] for problem in problems} - {"not-checked"}) == (1 if installed else 2, {code})
     assert checks["GPU 0"]["summary"].startswith("not tested")
     assert ("keep jobs off" in problems[0]["help"], part in problems[0]["details"]["evidence"]) == (
         False,

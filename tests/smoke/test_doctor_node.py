@@ -1,10 +1,12 @@
 """`gpushim doctor --node`, and the health check of plain `doctor`, with a stand-in driver, NVML and machine."""
 
 import itertools
+import os
 
 import pytest
 
 from support.process import EXECUTABLE, run
+from support.recipes import Site
 from support.stand_in import REFUSED_BY_CGROUP, computing_driver, fake_machine, stand_in_nvml, stand_in_uuid
 from support.tools import build
 
@@ -22,7 +24,7 @@ def doctor(tmp_path):
     """`nvml` is a value of STAND_IN_NVML. The result's `contexts` are the GPUs that were given one."""
     numbers = itertools.count()
 
-    def command(nvml, *arguments, gpus=2, files=None, config=None, **variables):
+    def command(nvml, *arguments, gpus=2, files=None, config=None, command=(EXECUTABLE, "doctor"), **variables):
         root = tmp_path / str(next(numbers))
         (root / "contexts").mkdir(parents=True)
         known = {path: text for index in range(gpus) for path, text in facts_of(index).items()}
@@ -31,7 +33,7 @@ def doctor(tmp_path):
             (root / f"sys/bus/pci/devices/{SECOND}/config").write_bytes(config)
         libraries = f"{computing_driver().parent}:{stand_in_nvml().parent}"
         usual = {"LD_LIBRARY_PATH": libraries, "CONTEXTS": root / "contexts", "GPUS": gpus, "PATH": "/absent"}
-        result = run(EXECUTABLE, "doctor", *arguments, STAND_IN_NVML=nvml, **{**usual, **machine, **variables})
+        result = run(*command, *arguments, STAND_IN_NVML=nvml, **{**usual, **machine, **variables})
         result.contexts = {int(file.name): file.read_text() for file in (root / "contexts").iterdir()}
         return result
 
@@ -81,6 +83,7 @@ def test_it_starts_no_python(doctor, tmp_path):
         ("remap_failed recovery=0", "its bad memory could not be remapped"),
         ("pending ecc=1", "bad memory waits for a reset to be remapped"),
         ("retiring", "bad memory waits for a restart to be retired"),
+        ("unrepairable recovery=0", "it has memory that cannot be repaired"),
         ("recovery=1", "it needs a reset"),
         ("recovery=2 busy", "it needs the machine restarted"),
         ("recovery=4 pending mig", "it needs a reset once its jobs have ended"),
@@ -91,8 +94,21 @@ def test_a_gpu_in_trouble_fails_the_node_and_is_left_alone(state, said, node):
     assert node(f"ok,{state}") == (1, line, [0])
 
 
-@pytest.mark.parametrize("state", ["old_ecc=9", "remapped=4", "corrected=5000", "recovery=0", "used=30"])
-def test_what_is_past_or_corrected_accuses_nobody(state, node):
+@pytest.mark.parametrize(
+    "state",
+    [
+        *["old_ecc=9", "remapped=4", "corrected=5000", "recovery=0", "used=30"],
+        *[
+            "health=3",
+            "health=4",
+            "fabric=3 mask=426",
+            "fabric=3 summary=1 mask=64",
+            "fabric=3 joined=3",
+            "fabric=2 joined=27",
+        ],
+    ],
+)
+def test_what_is_past_corrected_or_not_supported_accuses_nobody(state, node):
     assert node(f"ok,{state}") == (0, "ok: 2 GPUs: 2 tested", [0, 1])
 
 
@@ -101,6 +117,11 @@ def test_what_is_past_or_corrected_accuses_nobody(state, node):
     [
         ("ecc=2", "2 uncorrected ECC errors since the driver was loaded"),
         ("pending ecc=1 recovery=0", "bad memory waits for a reset to be remapped"),
+        ("sram", "its SRAM errors are past the threshold for replacement"),
+        ("fabric=3 joined=23", "it failed to join the NVLink fabric, with error 23"),
+        ("fabric=3 summary=2", "its NVLink fabric is unhealthy"),
+        ("fabric=3 summary=3 mask=1", "its NVLink fabric has degraded bandwidth"),
+        ("fabric=3 mask=1040", "its NVLink fabric has an unhealthy route and an incorrect configuration"),
         ("recovery=5", "it asks for recovery action 5"),
         ("recovery=99", "it asks for recovery action 99"),
     ],
@@ -134,7 +155,7 @@ def test_a_busy_gpu_gets_no_context_and_does_not_fail(state, said, node):
 
 
 def test_cuda_must_start_even_when_every_gpu_is_busy_unless_it_lacks_only_memory_or_an_instance(node):
-    status, line, contexts = node("busy,busy", INIT=802)
+    status, line, contexts = node("busy,busy", "--timeout=1", INIT=802)
     assert (status, "802" in line, contexts) == (1, True, [])
     assert node("busy,busy", INIT=2) == (0, "ok: 2 GPUs: 2 in use", [])
     assert node("ok,ok", INIT=2)[0] == 1
@@ -156,11 +177,61 @@ def test_a_job_that_arrives_during_the_check_does_not_fail_it(fault, node, tmp_p
 def test_the_callers_job_and_mps_are_left_out_of_it(doctor):
     result = doctor("ok,ok", "--node", CUDA_VISIBLE_DEVICES="", CUDA_MPS_PIPE_DIRECTORY="/run/mps")
     assert result.contexts == dict.fromkeys([0, 1], "/dev/null/no-mps")
-    assert doctor("absent", "--node", "--expect-gpus=2", CUDA_VISIBLE_DEVICES="").status == 0
+    assert doctor("absent", "--node", "--expect-gpus=2", CUDA_VISIBLE_DEVICES="").status == 2
 
 
-def test_without_nvml_no_gpu_is_known_to_be_idle(node):
-    assert node("absent") == (0, "ok: 2 GPUs: not tested without NVML", [])
+def test_without_nvml_the_node_is_not_judged_unless_a_fault_shows(node):
+    line = "not-checked: the GPUs were not checked, as NVML did not start (error 9)"
+    assert node("absent", "--expect-gpus=2") == (2, line, [])
+    assert node("absent", "--expect-gpus=3")[0] == node("absent", INIT=803)[0] == 1
+    assert node("absent", "--ignore=not-checked") == (0, "ok: 2 GPUs: not tested without NVML", [])
+
+
+@pytest.mark.parametrize(("state", "contexts"), [("health=999", [0, 1]), ("health=10", [0, 1]), ("use=999", [0])])
+def test_a_gpu_whose_questions_fail_is_named_and_not_passed(state, contexts, node):
+    status, line, given = node(f"ok,{state}", "--expect-gpus=2")
+    assert (status, given) == (2, contexts)
+    assert line.startswith(f"not-checked: GPU {SECOND} (Stand-in) was not fully checked")
+    assert node(f"recovery=1,{state}")[0] == 1
+
+
+def test_a_check_that_cannot_run_is_not_passed_and_accuses_nobody(node):
+    assert node("ok,ok", FAULT="killed")[0] == 2
+    short_of_descriptors = ("/bin/sh", "-c", 'ulimit -n 8; exec "$0" doctor "$@"', EXECUTABLE)
+    status, line, _ = node("ok,ok", "--expect-gpus=2", command=short_of_descriptors)
+    assert (status, line.startswith("not-checked: the health check could not run")) == (2, True)
+    short_of_addresses = ("/bin/sh", "-c", 'ulimit -v 8000000; exec "$0" doctor "$@"', EXECUTABLE)
+    assert node("ok,ok", INIT=2, command=short_of_addresses)[0] == 2
+
+
+def test_it_needs_no_room_on_any_disk(node):
+    no_room = ("/bin/sh", "-c", 'ulimit -f 0; exec "$0" doctor "$@"', EXECUTABLE)
+    assert node("ok,ok", "--expect-gpus=2", command=no_room, CONTEXTS="")[:2] == (0, "ok: 2 GPUs: 2 tested")
+    assert node("ok,handle=15", command=no_room, CONTEXTS="")[1].startswith("hardware-fault: ")
+
+
+@pytest.mark.parametrize("code", [802, 919])
+def test_a_fabric_that_comes_up_within_the_timeout_is_waited_for(code, node):
+    assert node("fabric=2", "--timeout=2", gpus=1, INIT=code, UNREADY_FOR=2) == (0, "ok: 1 GPU: 1 tested", [0])
+
+
+@pytest.mark.parametrize(
+    ("nvml", "uptime", "status"),
+    [("fabric=2", 90, 2), ("ok", 90, 2), ("fabric=2", 900, 1), ("fabric=3 joined=23", 90, 1)],
+)
+def test_a_fabric_that_stays_down_is_a_fault_unless_the_node_has_just_booted(nvml, uptime, status, node):
+    answer = node(nvml, "--timeout=1", "--expect-gpus=1", gpus=1, INIT=802, files={"proc/uptime": f"{uptime}.25 1.00"})
+    assert (answer[0], "802" in answer[1], "still starting" in answer[1]) == (status, True, status == 2)
+
+
+@pytest.mark.parametrize(("nvml", "drains"), [("ok,ok,ok,ok", False), ("ok,ok,ok,recovery=1", True), ("absent", False)])
+def test_the_manuals_health_script_drains_only_a_node_that_is_shown_to_be_broken(nvml, drains, doctor, tmp_path):
+    site = Site(tmp_path / "site")
+    site.script("scontrol", '#!/bin/sh\necho "$@"')
+    script = site.script("health", site.recipe("Slurm: drain a broken node"))
+    result = doctor(nvml, gpus=4, command=[script], PATH=f"{site.root}:{os.defpath}", SLURMD_NODENAME="n1")
+    said = result.stdout.partition(":")[0]
+    assert (said, result.stderr) == ("update NodeName=n1 State=drain Reason=hardware-fault" * drains, "")
 
 
 def test_a_wrong_answer_names_its_gpu(doctor):
@@ -208,7 +279,7 @@ def test_a_card_that_has_fallen_off_the_bus(nvml, gpus, driver, node):
     status, line, _ = node(nvml, config=b"\xff" * 64, **options)
     assert (status, line[:32], line[-25:]) == (1, f"hardware-fault: GPU {SECOND}", "it has fallen off the bus")
     virtual_function = b"\xff" * 4 + bytes(60)
-    assert node(nvml, config=virtual_function, **options)[0] == 0
+    assert node(nvml, config=virtual_function, **options)[0] == (2 if nvml == "absent" else 0)
 
 
 def test_the_line_stays_one_short_line_and_a_finding_can_be_ignored(node):
@@ -234,5 +305,22 @@ def test_plain_doctor_asks_too_and_only_warns_of_a_gpu_that_the_job_is_not_shown
     assert health("ok,handle=15", GPUS=1) == (1, "error", "by NVML, 1 of 2 GPUs cannot take jobs")
     assert health("ok,recovery=1", CUDA_VISIBLE_DEVICES=stand_in_uuid(0))[:2] == (0, "warning")
     assert health("ok,recovery=1", CUDA_VISIBLE_DEVICES=stand_in_uuid(1))[:2] == (1, "error")
+    assert health("ok,health=999")[:2] == (2, "warning")
+    assert health("ok,health=999", CUDA_VISIBLE_DEVICES=stand_in_uuid(0))[0] == 0
     assert health("absent")[:2] == (0, "skipped")
     assert "goes with --node" in doctor("ok,ok", "--expect-gpus=2").stderr
+
+
+@pytest.mark.parametrize(
+    ("nvml", "fault", "status", "mark"),
+    [
+        ("ok,busy mode=3", "taken", 0, "skipped"),
+        ("ok,used=79000", "full", 0, "skipped"),
+        ("absent", "taken", 2, "skipped"),
+        ("busy,mode=3", "taken", 1, "error"),
+    ],
+)
+def test_plain_doctor_does_not_fail_a_gpu_that_another_job_holds(nvml, fault, status, mark, doctor):
+    result = doctor(nvml, "--json", FAULT=fault)
+    [check] = [check for check in result.json()["checks"] if check["name"] == "GPU 1"]
+    assert (result.status, check["status"], check["summary"].endswith("it is in use")) == (status, mark, status == 0)

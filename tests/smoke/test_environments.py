@@ -331,3 +331,41 @@ def test_cudnn_9_names_a_part_that_it_could_not_load(site, is_found):
     finding = refusal(site, front)
     expected = ("load-failed", None) if is_found else ("missing-library", f"{folder}/libcudnn_ops.so.77")
     assert (finding["code"], finding["details"].get("where")) == expected
+
+
+@pytest.mark.parametrize("name", ["muffin", "cupcake", "librarian"])
+def test_a_package_is_excused_by_what_it_holds_and_never_by_its_name(site, cublas, name):
+    into_wheel(site, cublas)
+    library(site / name / "lib/libbare.so", links=[cublas])
+    assert doctor(site) == []
+    library(site / name / "lib/_ops.so", defining("PyInit__ops"), links=[cublas])
+    record(site, name, "1.0", name)
+    assert [each["code"] for each in doctor(site)] == ["missing-library"]
+
+
+def test_a_search_that_runs_out_of_time_says_so(site, tmp_path):
+    part = library(site / "vendor/parts/lib/libpart.so.1")
+    app = library(site / "app/libapp.so", links=[part])
+    (site / "slow").mkdir()
+    slow_listing = """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <string.h>
+        #include <time.h>
+        static long delay;
+        void* opendir(const char* path) {
+          if (strstr(path, "site-packages/slow")) delay += 3;
+          return ((void* (*)(const char*))dlsym(RTLD_NEXT, "opendir"))(path);
+        }
+        int clock_gettime(clockid_t clock, struct timespec* time) {
+          int result = ((int (*)(clockid_t, struct timespec*))dlsym(RTLD_NEXT, "clock_gettime"))(clock, time);
+          time->tv_sec += delay;
+          return result;
+        }
+    """
+    slow = {"LD_PRELOAD": library(tmp_path / "libslow.so", slow_listing), "PYTHONPATH": on_python_path(site)}
+    assert "ran out of time" not in str(refusal(site, app))
+    result = cli("load", app, **slow)
+    assert (result.status, "the search of the Python packages ran out of time" in result.stdout) == (1, True)
+    result = cli("doctor", PATH="/absent", **slow)
+    assert (result.status, "the search of the Python packages ran out of time" in result.stdout) == (2, True)

@@ -2,8 +2,9 @@
 
 import pytest
 
+from support.libraries import library
 from support.process import SELFTEST
-from support.stand_in import stand_in_nvml, stand_in_uuid, with_driver
+from support.stand_in import fake_machine, stand_in_nvml, stand_in_uuid, with_driver
 
 
 def job(code, nvml="ok", **options):
@@ -81,6 +82,8 @@ def test_an_error_at_a_new_context_names_its_gpu():
         ("cuCtxCreate=999", "ok,recovery=1", None, "trouble that NVML knows of"),
         ("cuInit=999", "ecc=1,ok", None, "trouble that NVML knows of"),
         ("cuInit=801", "recovery=1,ok", None, "possibly a GPU in trouble"),
+        ("cuCtxCreate=46", "busy mode=3,ok", "exclusive-mode", "another process is using it"),
+        ("cuCtxCreate=46", "mode=3,busy mode=3", None, "possibly a GPU in exclusive mode"),
         ("cuInit=999", "hang", None, "not known"),
     ],
 )
@@ -92,3 +95,41 @@ def test_a_failed_start_asks_nvml(fail, nvml, cause, said):
 def test_a_healthy_job_never_loads_nvml():
     result = job("start(); show('nvidia-ml' in open('/proc/self/maps').read())", "recovery=1")
     assert (result.json(), result.findings) == ([False], [])
+
+
+@pytest.mark.parametrize(
+    ("fail", "nvml", "selected"),
+    [
+        ("cuInit=999", "recovery=1", None),
+        ("cuInit=100", "query=16", None),
+        ("cuInit=101", "recovery=2", None),
+        ("cuInit=999", "recovery=1,ok", "0"),
+        ("cuInit=999", "recovery=1,ok", stand_in_uuid(0)),
+        ("cuCtxCreate=46", "recovery=1,ok", None),
+    ],
+)
+def test_a_gpu_that_needs_a_reset_is_a_hardware_fault_without_a_retry(fail, nvml, selected, tmp_path):
+    facts = {"proc/driver/nvidia/gpus/0000:00:00.0/information": f"GPU UUID: {stand_in_uuid(0)}\nDevice Minor: 0\n"}
+    machine = fake_machine(tmp_path, files=facts)
+    result = job("start(); start()", nvml, fail=fail, CUDA_VISIBLE_DEVICES=selected, **machine)
+    [fault] = result.findings
+    assert (fault["code"], fault["severity"], fault["details"].get("attempts", 1)) == ("hardware-fault", "error", 1)
+    assert (fault["details"]["gpu_uuid"], "it needs" in fault["summary"]) == (stand_in_uuid(0), True)
+
+
+@pytest.mark.parametrize(("nvml", "selected"), [("ok", None), ("ecc=3 sram", None), ("ok,recovery=1", "0")])
+def test_a_gpu_without_trouble_keeps_its_retries(nvml, selected):
+    result = job("show(start())", nvml, fail="cuInit=999x2", CUDA_VISIBLE_DEVICES=selected)
+    assert (result.json(), [each["code"] for each in result.loud][-1]) == ([0], "retry-recovered")
+
+
+def test_questions_that_fail_do_not_clear_the_gpu():
+    said = job(dying(719), "health=999").stderr
+    assert ("NVML failed at" in said, "no lasting trouble" in said) == (True, False)
+
+
+def test_the_toolkits_stub_of_nvml_is_not_started(tmp_path):
+    source = 'int puts(const char*); int nvmlInit_v2(void) { puts("a stub"); return 9; }'
+    stub = library(tmp_path / "stubs/libnvidia-ml.so.1", source)
+    options = {"LD_LIBRARY_PATH": f"{SELFTEST}:{stub.parent}", "GPUSHIM_RETRY": "1ms"}
+    assert with_driver("show(start())", fail="cuInit=999", **options).stdout == "[999]\n"

@@ -96,12 +96,25 @@ class Messages {
     journal::record(rules::with_diagnosis(finding("retry-exhausted", severity, outcome, ""), diagnose(false)));
   }
 
+  // Returns whether the GPU is in trouble, which no wait cures. NVML is not asked again about a failure that has
+  // already outlasted its retries, since a program may repeat the call many times.
+  [[nodiscard]] bool blame_hardware() const {
+    if (journal::repeat("hardware-fault", cause(), Severity::error)) return true;
+    if (journal::has("retry-exhausted", cause())) return false;
+    const auto found = rules::diagnose_hardware(described(false));
+    if (found) journal::record(rules::with_diagnosis(finding("hardware-fault", Severity::error, "", ""), *found));
+    return found.has_value();
+  }
+
  private:
-  [[nodiscard]] rules::Diagnosis diagnose(bool will_be_retried) const {
+  [[nodiscard]] rules::FailedCall described(bool will_be_retried) const {
     rules::FailedCall failure = failed_call(call_, failure_);
     failure.will_be_retried = will_be_retried;
     if (const auto device = driver::identify_device(step_.device)) failure.gpu_uuid = device->uuid;
-    return rules::diagnose(failure, sys::read_machine());
+    return failure;
+  }
+  [[nodiscard]] rules::Diagnosis diagnose(bool will_be_retried) const {
+    return rules::diagnose(described(will_be_retried), sys::read_machine());
   }
   [[nodiscard]] Clock::duration waited() const { return tries_.now - tries_.first_failed; }
   [[nodiscard]] std::string cause() const { return cat(call_.name, ' ', step_.device.value_or(-1), ' ', failure_); }
@@ -146,6 +159,7 @@ class Retry final : public Guard {
 
     const Step step = step_of(call);
     const Messages messages(call, step, tries, tries.latest);
+    if (tries.count == 1 && messages.blame_hardware()) return;
     if (tries.interrupted) {
       episodes.lock()->cut_short(tries.now);
       return messages.exhausted(", until a signal ended the wait");

@@ -88,6 +88,11 @@ Situation situation_of(const Scene& scene) {
   return sees_no_gpu(scene.call, scene.machine) ? none_visible : in_init;
 }
 
+Diagnosis shown_cause(const char* name, Answer answer) {
+  answer.details.push_back({"cause", name});
+  return {name, std::move(answer.text), std::move(answer.help), answer.blame, std::move(answer.details)};
+}
+
 Diagnosis consult_table(const Scene& scene) {
   const Situation situation = situation_of(scene);
   std::vector<std::string> excluded;
@@ -97,10 +102,7 @@ Diagnosis consult_table(const Scene& scene) {
     const bool gives_code = cause.codes[0] == 0 || std::ranges::count(cause.codes, scene.call.result) != 0;
     if ((cause.situations & situation) == 0 || !gives_code) continue;
     Answer answer = cause.check(scene);
-    if (answer.kind == Answer::Kind::shown) {
-      answer.details.push_back({"cause", cause.name});
-      return {cause.name, std::move(answer.text), std::move(answer.help), answer.blame, std::move(answer.details)};
-    }
+    if (answer.kind == Answer::Kind::shown) return shown_cause(cause.name, std::move(answer));
     if (answer.kind == Answer::Kind::ruled_out) excluded.push_back(std::move(answer.text));
     if (answer.kind != Answer::Kind::possible) continue;
     candidates.push_back(std::move(answer.text));
@@ -131,6 +133,13 @@ bool sees_no_gpu(const FailedCall& call, const sys::Machine& machine) {
 
 Diagnosis diagnose(const FailedCall& call, const sys::Machine& machine) {
   return start::consult_table({call, machine});
+}
+
+std::optional<Diagnosis> diagnose_hardware(const FailedCall& call) {
+  if (!start::may_come_from_gpu(call.result)) return std::nullopt;
+  start::Answer answer = start::gpu_trouble({call, {}});
+  if (answer.kind != start::Answer::Kind::shown) return std::nullopt;
+  return start::shown_cause("gpu-trouble", std::move(answer));
 }
 
 }  // namespace gpushim::rules

@@ -14,5 +14,7 @@ bool sees_no_gpu(const FailedCall& call, const sys::Machine& machine);
 
 // The first cause that the evidence shows. Failing that, what it rules out and what remains possible.
 Diagnosis diagnose(const FailedCall& call, const sys::Machine& machine);
+// The one cause that makes a retry pointless: NVML reports trouble with the GPU.
+std::optional<Diagnosis> diagnose_hardware(const FailedCall& call);
 
 }  // namespace gpushim::rules

@@ -4,6 +4,7 @@
 // What healthy machines have too, such as a seccomp filter or HMM, makes a cause possible, and never shows it.
 #pragma once
 
+#include "rules/gpu_health.h"
 #include "rules/start/failure.h"
 #include "system/gpus.h"
 
@@ -12,6 +13,7 @@ namespace gpushim::rules::start {
 struct Scene {
   const FailedCall& call;
   const sys::Machine& machine;
+  mutable std::optional<std::vector<GpuHealth>> healths = {};  // kept, so that NVML is asked once at most
 };
 
 struct Answer {
@@ -35,16 +37,20 @@ using Check = Answer(const Scene&);
 Check stub_loaded, other_platforms_library, stale_link, shadowing_library, images_library, driver_updated,
     wsl_library_missing;
 // nodes.cpp: the device nodes
-Check node_permissions, granted_gpu_refused, container_lost_gpus, gpus_withheld, module_not_loaded, gpu_nodes_missing,
-    no_gpu, shared_node_refused, shared_node_missing;
+Check node_permissions, container_lost_gpus, gpus_withheld, module_not_loaded, gpu_nodes_missing, no_gpu,
+    shared_node_refused, shared_node_missing;
 // selection.cpp: which GPUs the process chose
 Check gpus_hidden, bad_selection, rank_beyond_gpus, ordinal_beyond_gpus;
 // grant.cpp: what the scheduler gave the job
-Check granted_gpu_absent;
+Check granted_gpu_refused, granted_gpu_absent;
 // process.cpp: limits on this process
 Check shadow_gap, address_limit, seccomp_filter, unseen_fork;
-// host.cpp: the machine's daemons, kernel modules and GPUs
-Check mps_permissions, mps_full, mps_server, fabric_manager, fabric_state, suspended, hmm, memory_full, exclusive_mode,
-    unlicensed, windows_driver, gpu_trouble, gpu_fault;
+// host.cpp: the machine's daemons and kernel modules
+Check mps_permissions, mps_full, mps_server, fabric_manager, fabric_state, suspended, hmm, memory_full, unlicensed,
+    windows_driver, gpu_fault;
+// gpu.cpp: what NVML says of the GPU
+Check gpu_trouble, exclusive_mode;
+// Whether trouble with a GPU can give this code.
+bool may_come_from_gpu(driver::Result result);
 
 }  // namespace gpushim::rules::start

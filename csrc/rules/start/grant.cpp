@@ -48,6 +48,21 @@ bool dev_lacks_one_of(const std::vector<int>& granted, const sys::Machine& machi
 
 }  // namespace
 
+start::Answer start::granted_gpu_refused(const Scene& scene) {
+  const sys::Machine& machine = scene.machine;
+  const std::string granted = sys::gpus_granted();
+  if (machine.gpu_nodes == 0 || machine.usable_gpus > 0 || granted.empty()) return {};
+  const auto is_in_dev = [&](int number) {
+    return std::ranges::count(machine.refused_gpus, cat("/dev/nvidia", number), &sys::RefusedNode::path) != 0;
+  };
+  if (sys::in_container() && machine.refused_shared.empty() && std::ranges::none_of(granted_numbers(), is_in_dev)) {
+    return shown(Blame::job, cat("this job was given a GPU (", granted, "), but its container was passed others"),
+                 "start the container with the job's GPUs, or with NVIDIA_VISIBLE_DEVICES=all");
+  }
+  return shown(Blame::machine, cat("this job was given a GPU (", granted, "), but may not open any"),
+               "have an administrator check the job's device cgroup, and that gres.conf names the right device files");
+}
+
 start::Answer start::granted_gpu_absent(const Scene& scene) {
   if (!dev_lacks_one_of(granted_numbers(), scene.machine)) return {};
   return shown(Blame::machine,

@@ -1,13 +1,8 @@
-// Causes that lie in the machine: its daemons, its kernel modules and its GPUs.
+// Causes that lie in the machine: its daemons and its kernel modules.
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-
-#include "base/deadline.h"
 #include "base/text.h"
-#include "rules/gpu_health.h"
 #include "rules/start/checks.h"
 #include "system/confinement.h"
 #include "system/launcher.h"
@@ -84,11 +79,6 @@ Answer memory_full(const Scene& /*scene*/) {
   return shown(Blame::job, "the GPU has too little free memory", "stop the holders, or choose another GPU");
 }
 
-Answer exclusive_mode(const Scene& /*scene*/) {
-  return possible("a GPU in exclusive mode that another process is using",
-                  "`nvidia-smi -q -d COMPUTE,PIDS` shows its mode and its users");
-}
-
 Answer unlicensed(const Scene& /*scene*/) {
   return shown(Blame::machine, "this virtual GPU has no licence",
                "have an administrator check the licence in `nvidia-smi -q`, and the nvidia-gridd service");
@@ -98,36 +88,6 @@ Answer windows_driver(const Scene& scene) {
   if (scene.machine.platform != sys::Platform::wsl) return {};
   return possible("an old or just updated NVIDIA driver in Windows, as this is WSL 2",
                   "see whether `nvidia-smi` works in Windows, and here after `wsl --shutdown`");
-}
-
-Answer gpu_trouble(const Scene& scene) {
-  const FailedCall& call = scene.call;
-  const bool is_about_program = call.result == driver::out_of_memory || call.result == driver::invalid_device;
-  const bool is_start = call.stage == driver::Stage::init || (call.stage != driver::Stage::other && !is_about_program);
-  if (call.will_be_retried || !is_start) return {};
-  const auto answers = within(nvml_patience, [uuid = call.gpu_uuid] {
-    return uuid.empty() ? all_gpu_health() : std::vector{std::pair(uuid, gpu_health(uuid))};
-  });
-  if (!answers || answers->empty()) return {};
-  const auto is_troubled = [](const auto& each) { return !each.second.troubles.empty(); };
-  auto troubled = std::ranges::find_if(*answers, [](const auto& each) { return each.second.is_unreachable; });
-  if (troubled == answers->end()) troubled = std::ranges::find_if(*answers, is_troubled);
-  if (troubled == answers->end()) {
-    const bool all_answered = std::ranges::all_of(*answers, [](const auto& each) { return each.second.asked; });
-    return all_answered ? ruled_out("trouble that NVML knows of") : Answer();
-  }
-  const Finding fault = hardware_fault("", troubled->first, "", troubled->second);
-  const std::string said = cat("NVML says of ", troubled->first.empty() ? "a GPU" : troubled->first, ": ",
-                               join(troubled->second.troubles, "; "));
-  constexpr std::array from_the_gpu = {3,   46,  100,
-                                       101, 304, 999};  // what a failed request to the kernel module becomes
-  // Of several GPUs, only one that does not answer is known to stop cuInit.
-  const bool is_that_gpu = std::ranges::all_of(*answers, is_troubled) ||
-                           (call.stage == driver::Stage::init && troubled->second.is_unreachable);
-  if (std::ranges::count(from_the_gpu, call.result) == 0 || !is_that_gpu) {
-    return possible(cat("a GPU in trouble (", said, ')'), fault.help);
-  }
-  return shown(Blame::machine, said, fault.help, {{"gpu_uuid", field(fault.details, "gpu_uuid")}});
 }
 
 Answer gpu_fault(const Scene& scene) {

@@ -46,13 +46,6 @@ Answer node_permissions(const Scene& scene) {
   return found != refused.end() ? permissions_of(scene, *found) : Answer();
 }
 
-Answer granted_gpu_refused(const Scene& scene) {
-  const std::string granted = sys::gpus_granted();
-  if (!all_gpus_refused(scene) || granted.empty()) return {};
-  return shown(Blame::machine, cat("this job was given a GPU (", granted, "), but may not open any"),
-               "have an administrator check the job's device cgroup, and that gres.conf names the right device files");
-}
-
 Answer container_lost_gpus(const Scene& scene) {
   // A scheduler that withholds GPUs leaves the shared nodes open.
   const auto& shared = scene.machine.refused_shared;

@@ -57,6 +57,13 @@ Probe probe_for_torch(Context& context, double timeout) {
   return machine;
 }
 
+// Even starting CUDA takes some of a GPU's memory, which another job may have used up.
+Check check_jobs_driver(Context& context, const Probe& machine, double timeout) {
+  Check check = check_driver(machine);
+  if (!may_be_held(machine.code, check.findings) || survey_gpus(context, timeout).is_in_use() == false) return check;
+  return skipped(check.summary + "; other jobs may hold the GPUs", {perhaps_held(machine)});
+}
+
 // A GPU that this job is not shown cannot fail it.
 Check check_visible_health(Context& context, const Probe& machine, double timeout) {
   if (machine.timed_out) return skipped("NVML would hang as CUDA did");
@@ -64,7 +71,10 @@ Check check_visible_health(Context& context, const Probe& machine, double timeou
   if (!variable("CUDA_VISIBLE_DEVICES")) return check;
   for (Finding& finding : check.findings) {
     const bool is_seen = std::ranges::count(machine.devices, finding.detail("gpu_uuid"), &driver::Device::uuid) != 0;
-    if (finding.code != "gpu-test-failed" && !is_seen) finding.severity = std::min(finding.severity, Severity::warning);
+    const bool is_about_nvml =
+        finding.code == "gpu-test-failed" || (finding.code == "not-checked" && finding.detail("gpu_uuid").empty());
+    if (is_seen || is_about_nvml) continue;
+    finding.severity = finding.code == "not-checked" ? Severity::note : std::min(finding.severity, Severity::warning);
   }
   return check;
 }
@@ -79,7 +89,9 @@ Check check_kernel_images(Context& context, const Probe& machine) {
   for (const driver::Device& device : machine.devices) request.add_gpu({device.arch});
   ScanResult result = scan_files(context, request);
   Paths verdicts;
+  Paths unjudged;
   for (const ScannedFile& file : result.files) {
+    if (std::ranges::count(file.verdicts, image::Verdict::unknown) != 0) unjudged.push_back(file.path);
     for (size_t column = 0; column < file.verdicts.size(); ++column) {
       verdicts.push_back(cat(name_of(file.verdicts[column]), " on ", request.columns[column].key));
     }
@@ -92,6 +104,11 @@ Check check_kernel_images(Context& context, const Probe& machine) {
   for (const Finding& said : machine.findings) {
     std::erase_if(result.findings, [&](const Finding& finding) { return finding.code == said.code; });
   }
+  if (!unjudged.empty()) {
+    result.findings.push_back(not_checked(
+        cat("the GPU code of ", unjudged.size(), unjudged.size() == 1 ? " file" : " files", " could not be judged"),
+        "`gpushim scan` says why", {{"file", unjudged[0]}}));
+  }
   return {verdicts.empty() ? "no file has GPU code" : tally(verdicts, " "), result.findings};
 }
 
@@ -101,7 +118,7 @@ Check check_preloads(Context& context, const Options& options) {
   for (const std::string_view line : split(system_wide, "\n")) listed += cat(' ', line.substr(0, line.find('#')));
   const auto entries = split(listed, " :\t");
   if (entries.empty()) return {"none"};
-  const Trace resolved = trace(context, context.command());
+  const Trace resolved = whole_trace(context, context.command());
   Check check{join(entries)};
   const Pattern refusal("object '(.+)' from ([^ ]+) cannot be preloaded [(](.+)[)]");
   for (const std::string_view line : split(resolved.complaints, "\n")) {
@@ -147,6 +164,7 @@ Check check_hooks(Context& context, const Options& options, std::vector<Finding>
   if (!options.enabled) return skipped("turned off by the variable GPUSHIM");
   const Outcome child = stage(context, staged_faults[0], {timeout, true});
   if (child.finding(staged_faults[0].code) != nullptr) return {"the load hook and the driver hook work", bad_options};
+  if (child.was_killed()) return skipped("the test program was killed", {child_failed("stages a fault", child)});
   bad_options.push_back(
       {"unwatched",
        Severity::warning,
@@ -158,10 +176,9 @@ Check check_hooks(Context& context, const Options& options, std::vector<Finding>
 
 }  // namespace
 
-std::string_view Check::status() const {
-  Severity worst = Severity::note;
-  for (const Finding& finding : findings) worst = std::max(worst, finding.severity);
-  return worst != Severity::note ? name_of(worst) : ran ? "ok" : "skipped";
+Finding perhaps_held(const Probe& machine) {
+  return not_checked("no GPU was tested, as other jobs may hold them: " + machine.failure,
+                     "run doctor again when `nvidia-smi` shows a free GPU");
 }
 
 Check check_driver(const Probe& machine) {
@@ -195,18 +212,12 @@ Check check_devices(const Probe& machine) {
 
 void run_checks(Context& context, double timeout, const std::function<void(const std::string&, Check)>& done) {
   const auto run = [&](const std::string& name, const std::function<Check()>& work) {
-    Check check;
-    try {
-      check = work();
-    } catch (const std::exception& error) {  // on a broken machine, the other checks are needed all the more
-      check = skipped(cat("could not run: ", error.what()));
-    }
-    done(name, std::move(check));
+    done(name, attempt(name, work));
   };
   std::vector<Finding> bad_options;
   const Options options = read_options(sys::copy_environment().value_or(""), bad_options);
   Probe machine;
-  run("driver", [&] { return check_driver(machine = probe_for_torch(context, timeout)); });
+  run("driver", [&] { return check_jobs_driver(context, machine = probe_for_torch(context, timeout), timeout); });
   run("devices", [&] { return check_devices(machine); });
   for (const driver::Device& device : machine.devices) {
     run(cat("GPU ", device.index), [&] { return check_gpu(context, device, timeout, GpuChoice::by_index); });

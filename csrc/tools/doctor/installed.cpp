@@ -98,7 +98,7 @@ Installed::Installed(Context& context, const Python& python, const Probe& machin
 }
 
 Paths Installed::unreachable(const std::string& user, const Paths& names) const {
-  const Trace resolved = trace(context_, user.empty() ? context_.core() : user, names);
+  const Trace resolved = whole_trace(context_, user.empty() ? context_.core() : user, names);
   if (resolved.found.size() < 2) return {};  // not even libc, so the loader gave no answer
   // The DT_RPATH of a conda Python serves every library of its process.
   const InstalledPackage host{.run_directories = sys::LibraryFile(sys::real_path(python.executable)).run_directories()};

@@ -7,9 +7,11 @@
 #include <algorithm>
 
 #include "base/usage_error.h"
+#include "findings/status.h"
 #include "rules/driver_install.h"
 #include "tools/child.h"
 #include "tools/doctor/doctor.h"
+#include "tools/doctor/survey.h"
 #include "tools/driver_caller.h"
 #include "tools/in_child.h"
 
@@ -139,7 +141,7 @@ void test_kernel(void* library, int index) {
 std::optional<Check> untested(const Outcome& child) {
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
-  if (code == no_such_function) return skipped("this driver has no " + state["call"].text(), child.findings);
+  if (child.was_killed()) return skipped("not tested, as the test was killed", {child_failed("tests a GPU", child)});
   // The compiler runs on the CPU. A driver that lacks a part of it may crash instead of saying so.
   const bool crashed = child.status && child.status != 0;
   if (state["stage"].text() == compiling && (crashed || driver::class_of(code) == driver::ErrorClass::image_refused)) {
@@ -170,6 +172,13 @@ std::optional<Check> untested(const Outcome& child) {
   return std::nullopt;
 }
 
+// A GPU that refuses the test is at fault only if NVML shows that nobody is using it.
+void excuse_if_held(Check& check, std::optional<bool> is_in_use) {
+  if (is_in_use == false) return;
+  for (Finding& finding : check.findings) finding.severity = Severity::note;
+  if (is_in_use == true) check.summary = not_tested_in_use;
+}
+
 }  // namespace
 
 void run_test_kernel(int index) {
@@ -184,17 +193,29 @@ void run_test_kernel(int index) {
 }
 
 Check check_gpu(Context& context, const driver::Device& device, double timeout, GpuChoice choice) {
+  Variables variables = variables_for_start(timeout);
   // The user's settings for the PTX compiler are about their own kernels.
-  Variables variables = {
-      {"GPUSHIM", "on"}, {"GPUSHIM_RETRY", "1s"}, {"CUDA_DISABLE_PTX_JIT", "0"}, {"CUDA_CACHE_DISABLE", "1"}};
+  variables.insert({{"CUDA_DISABLE_PTX_JIT", "0"}, {"CUDA_CACHE_DISABLE", "1"}});
   if (choice == GpuChoice::by_uuid) variables["CUDA_VISIBLE_DEVICES"] = device.uuid;
   const int index = choice == GpuChoice::by_uuid ? 0 : device.index;
   const Outcome child =
       run_child(context, {context.command(), child_flag, "kernel", cat(index)}, {timeout, true, variables});
-  if (auto check = untested(child)) return std::move(*check);
-
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
+  const std::string label = cat("GPU ", device.index, " (", device.name, ") ");
+  // As with NVML, what a driver does not offer is left out, and is no failure to check.
+  if (code == no_such_function) return skipped("this driver has no " + state["call"].text(), child.findings);
+  if (auto check = untested(child)) {
+    if (may_be_held(code, check->findings))
+      excuse_if_held(*check, survey_gpus(context, timeout).is_in_use(device.uuid));
+    if (check->summary != not_tested_in_use && !has_error(check->findings) && judged_all(check->findings)) {
+      check->findings.push_back(not_checked(cat(label, "was ", check->summary),
+                                            "run doctor again once that has changed",
+                                            {{"device", device.index}, {"gpu_uuid", device.uuid}}));
+    }
+    return std::move(*check);
+  }
+
   const std::string stage = state["stage"].is_null() ? "starting" : state["stage"].text();
   Check check{cat(rounds, " runs of a kernel agree with the CPU"), child.findings};
   std::string evidence;
@@ -216,7 +237,7 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
   check.findings.push_back(
       {"gpu-test-failed",
        Severity::error,
-       cat("GPU ", device.index, " (", device.name, ") ", check.summary),
+       label + check.summary,
        "keep jobs off this GPU, and have an administrator check `nvidia-smi -q`, and `dmesg` for Xid messages",
        {{"evidence", unless_empty(evidence)},
         {"device", device.index},

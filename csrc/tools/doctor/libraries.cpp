@@ -47,9 +47,11 @@ Paths installed_fronts(const Python* python) {
 Paths systems_fronts(Context& context) {
   std::string ldconfig = find_program("ldconfig");
   if (ldconfig.empty()) ldconfig = "/sbin/ldconfig";
-  const std::string listing = sys::exists(ldconfig) ? run_child(context, {ldconfig, "-p"}, {.timeout = 10}).out : "";
+  if (!sys::exists(ldconfig)) return {};
+  const Outcome listing = run_child(context, {ldconfig, "-p"}, {.timeout = 10});
+  if (!listing.status) throw std::runtime_error("`ldconfig -p` ran out of time");
   Paths fronts;
-  for (const std::string_view line : split(listing, "\n")) {
+  for (const std::string_view line : split(listing.out, "\n")) {
     const std::string path(contains(line, " => ") ? line.substr(line.find(" => ") + 4) : "");
     if (is_front_library(file_name(path)) && sys::LibraryFile(path).is_for_this_processor()) fronts.push_back(path);
   }
@@ -68,7 +70,7 @@ std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
     if (!traced.insert(file_name(front)).second) continue;
     const Paths parts = parts_opened_by(path);
     if (parts.empty() && !earlier.empty()) continue;
-    for (const auto& [name, file] : trace(context, path, parts).found) chosen.add(name, file);
+    for (const auto& [name, file] : whole_trace(context, path, parts).found) chosen.add(name, file);
   }
   return rules::find_mixed_libraries(chosen.files(), Severity::error);
 }
@@ -104,7 +106,7 @@ Check check_libraries(Context& context, const Probe& machine) {
   // In the order in which PyTorch loads them.
   for (const std::string& root : {torch + "/lib/libtorch_global_deps.so", torch + "/lib/libtorch_cuda.so"}) {
     if (torch.empty() || !sys::is_file(root)) continue;
-    const Trace resolved = trace(context, root);
+    const Trace resolved = whole_trace(context, root);
     for (const auto& [name, file] : resolved.found) chosen.add(name, file);
     troubled = troubled || contains(resolved.complaints, "not found") ||
                !std::ranges::all_of(resolved.missing, rules::is_driver_library);
@@ -132,8 +134,14 @@ Check check_libraries(Context& context, const Probe& machine) {
   if (context.python() != nullptr) {
     const Installed installed(context, *context.python(), machine, by_torch);
     check_packages(installed, machine, chosen, check.findings);
-    if (!installed.is_complete())
-      check.summary += "; the packages took too long to search, so their needs were not checked";
+    if (!installed.is_complete()) {
+      check.findings.push_back(
+          not_checked("the search of the Python packages ran out of time, so their needs were not checked",
+                      "run doctor again, now that the file system has cached some of them"));
+    }
+  } else if (!context.python_failure().empty()) {
+    check.findings.push_back(not_checked("the Python environment was not checked: " + context.python_failure(),
+                                         "repair that Python, or put another first on PATH"));
   }
   std::set<std::string> fronts;
   for (const auto& [name, file] : chosen.found) {

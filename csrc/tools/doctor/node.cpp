@@ -4,12 +4,17 @@
 #include "tools/doctor/node.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <future>
 #include <map>
+#include <thread>
 
 #include "base/text.h"
+#include "findings/status.h"
 #include "system/gpus.h"
+#include "system/launcher.h"
+#include "system/services.h"
 #include "tools/doctor/survey.h"
 
 namespace gpushim::tools {
@@ -17,8 +22,24 @@ namespace {
 
 bool has_failed(const Check& check) { return check.status() == "error"; }
 
-void lower_to_notes(Check& check) {
-  for (Finding& finding : check.findings) finding.severity = Severity::note;
+// How long after boot the GPUs may take to register with an NVLink fabric. Slurm checks a node as soon as slurmd is up.
+constexpr int fabric_start_seconds = 600;
+
+bool awaits_fabric(const Finding& finding) {
+  const int64_t code = field(finding.details, "error").number();
+  return finding.severity == Severity::error && (code == 802 || code == 919);
+}
+
+bool only_awaits_fabric(const std::vector<Finding>& findings) {
+  const auto waiting = std::ranges::count_if(findings, awaits_fabric);
+  return waiting != 0 && waiting == std::ranges::count(findings, Severity::error, &Finding::severity);
+}
+
+// Whether this process has GPUs to check, as far as can be told without the driver.
+bool shows_gpus() {
+  const auto lacks_module = [](const std::string& driver) { return driver.empty() || driver == "nouveau"; };
+  return sys::read_machine().usable_gpus > 0 ||
+         (!sys::in_container() && std::ranges::any_of(sys::drivers_of_cards(), lacks_module));
 }
 
 // With a MIG instance in sight CUDA hides the whole GPUs, and with none made yet it finds no GPU at all.
@@ -55,75 +76,107 @@ Check check_count(size_t found, int expected) {
 
 class NodeCheck {
  public:
-  NodeCheck(Context& context, double timeout)
-      : context_(context), timeout_(timeout), survey_(survey_gpus(context, timeout)) {}
+  NodeCheck(Context& context, double timeout) : context_(context), timeout_(timeout) {}
 
-  NodeChecks run(std::optional<int> expected_gpus) && {
-    Check health = check_health(survey_);
-    for (Finding& finding : dead_cards()) health.findings.push_back(std::move(finding));
-    result_.checks.emplace_back("health", std::move(health));
+  NodeChecks run(std::optional<int> expected_gpus) {
+    add("health", attempt("health", [&] { return check_health(survey_ = survey_gpus(context_, timeout_)); }));
+    for (Finding& finding : dead_cards()) health().findings.push_back(std::move(finding));
 
     // Not Workers: these wait for the driver, so their number has nothing to do with the cores.
     std::vector<std::future<Check>> tests;
     for (const SurveyedGpu& gpu : survey_.gpus) {
-      tests.push_back(std::async(gpu.left_alone.empty() ? std::launch::async : std::launch::deferred,
-                                 [this, &gpu] { return test(gpu); }));
+      tests.push_back(std::async(std::launch::async | std::launch::deferred, [this, &gpu] { return test(gpu); }));
     }
     const bool started = start_cuda_once();
     for (size_t i = 0; i < tests.size(); ++i) add_test(survey_.gpus[i], tests[i].get(), started);
 
-    const size_t usable = survey_.has_nvml ? survey_.gpus.size() : probe_.devices.size();
-    if (expected_gpus) result_.checks.emplace_back("GPU count", check_count(usable, *expected_gpus));
+    if (survey_.gpus.empty() && survey_.findings.empty() && (!probe_.devices.empty() || shows_gpus())) {
+      health().findings.push_back(
+          not_checked("the GPUs were not checked, as " + health().summary,
+                      "see whether `nvidia-smi` works; a container needs `utility` in NVIDIA_DRIVER_CAPABILITIES"));
+    }
+    const size_t usable = std::max(survey_.gpus.size(), probe_.devices.size());
+    if (expected_gpus) {
+      add("GPU count",
+          is_count_known() ? check_count(usable, *expected_gpus) : skipped("the GPUs could not be counted"));
+    }
     result_.overview = overview(usable);
-    return std::move(result_);
+    return result_;
+  }
+
+  // A GPU that has registered, or that runs a job, shows that the fabric is past its start.
+  [[nodiscard]] bool may_fabric_be_starting() const {
+    const auto is_past_start = [](const SurveyedGpu& gpu) { return gpu.has_registered || gpu.is_in_use == true; };
+    return sys::seconds_since_boot().value_or(0) < fabric_start_seconds &&
+           (survey_.gpus.empty() || !std::ranges::all_of(survey_.gpus, is_past_start));
   }
 
  private:
+  Check& health() { return result_.checks.front().second; }
+
+  void add(std::string name, Check check) {
+    for (Finding& finding : check.findings) {
+      // These are limits on this process, and not on the node's jobs.
+      if (const std::string cause = finding.detail("cause"); cause == "address-limit" || cause == "seccomp") {
+        finding = not_checked(finding.summary, finding.help, finding.details);
+      }
+    }
+    result_.checks.emplace_back(std::move(name), std::move(check));
+  }
+
   [[nodiscard]] Check test(const SurveyedGpu& gpu) const {
     if (!gpu.left_alone.empty()) return skipped("not tested, as it is " + gpu.left_alone);
-    return check_gpu(context_, {gpu.index, 0, gpu.uuid, gpu.name}, timeout_, GpuChoice::by_uuid);
+    return attempt(cat("GPU ", gpu.index), [&] {
+      return check_gpu(context_, {gpu.index, 0, gpu.uuid, gpu.name}, timeout_, GpuChoice::by_uuid);
+    });
   }
 
   // Returns false if that failed.
   bool start_cuda_once() {
     const Paths uuids = whole_gpus(survey_);
-    if (survey_.hung || (uuids.empty() && !(survey_.gpus.empty() && survey_.findings.empty()) && survey_.has_nvml)) {
-      result_.checks.emplace_back("driver", skipped("not started, as there is no sound, whole GPU to start it on"));
+    if (survey_.hung || (uuids.empty() && !(survey_.gpus.empty() && survey_.findings.empty()) && survey_.has_nvml())) {
+      add("driver", skipped("not started, as there is no sound, whole GPU to start it on"));
       return true;
     }
-    probe_ = probe_machine(context_, timeout_,
-                           uuids.empty() ? Variables() : Variables{{"CUDA_VISIBLE_DEVICES", join(uuids, ",")}});
-    Check driver = check_driver(probe_);
-    Check devices = check_devices(probe_);
+    Check driver = attempt("driver", [&] {
+      probe_ = probe_machine(context_, timeout_,
+                             uuids.empty() ? Variables() : Variables{{"CUDA_VISIBLE_DEVICES", join(uuids, ",")}});
+      return check_driver(probe_);
+    });
+    cuda_has_counted_ = judged_all(driver.findings) && (probe_.failure.empty() || probe_.code == driver::no_device);
     // Even starting takes some of a GPU's memory.
-    const bool any_in_use = std::ranges::count(survey_.gpus, "in use", &SurveyedGpu::left_alone) != 0;
-    if (any_in_use && probe_.code == driver::out_of_memory) lower_to_notes(driver);
+    if (may_be_held(probe_.code, driver.findings) && survey_.is_in_use() != false) {
+      for (Finding& finding : driver.findings) finding.severity = Severity::note;
+      if (!survey_.is_in_use().has_value()) driver.findings.push_back(perhaps_held(probe_));
+    }
+    Check devices = check_devices(probe_);
     // NVML has just seen these GPUs, so nobody is withholding them.
     for (Finding& finding : devices.findings) {
       if (!uuids.empty()) finding.severity = Severity::error;
     }
     const bool started = !has_failed(driver) && !has_failed(devices) && probe_.failure.empty();
-    result_.checks.emplace_back("driver", std::move(driver));
-    result_.checks.emplace_back("devices", std::move(devices));
+    add("driver", std::move(driver));
+    add("devices", std::move(devices));
     return started;
   }
 
   void add_test(const SurveyedGpu& gpu, Check check, bool started) {
-    std::string state = gpu.left_alone;
+    std::string state = check.summary == not_tested_in_use ? "in use" : gpu.left_alone;
     if (state.empty() && has_failed(check) && !started) {
-      check = skipped("not tested, as CUDA did not start");
-    } else if (state.empty() && has_failed(check) && !check.ran && has_become_busy(gpu)) {
-      state = "in use";
-      check = skipped("not tested, as a job took it meanwhile");
+      check = skipped("not tested, as CUDA did not start",
+                      {not_checked(cat("GPU ", gpu.index, " was not tested, as CUDA did not start"),
+                                   "run doctor again once CUDA starts")});
+      // The driver's own finding says it all, unless that was excused.
+      if (has_error(result_.findings())) check.findings.clear();
     }
     ++states_[!state.empty() ? state : check.ran ? "tested" : "not tested"];
-    result_.checks.emplace_back(cat("GPU ", gpu.index), std::move(check));
+    add(cat("GPU ", gpu.index), std::move(check));
   }
 
-  bool has_become_busy(const SurveyedGpu& gpu) {
-    if (!later_) later_ = survey_gpus(context_, timeout_);
-    const auto now = std::ranges::find(later_->gpus, gpu.uuid, &SurveyedGpu::uuid);
-    return now != later_->gpus.end() && !now->left_alone.empty();
+  // Without NVML it is CUDA's count, in which one MIG instance hides all the other GPUs.
+  [[nodiscard]] bool is_count_known() const {
+    const auto is_instance = [](const driver::Device& device) { return contains(device.name, " MIG "); };
+    return survey_.has_nvml() || (cuda_has_counted_ && std::ranges::none_of(probe_.devices, is_instance));
   }
 
   [[nodiscard]] std::string overview(size_t usable) const {
@@ -131,26 +184,54 @@ class NodeCheck {
     Paths parts;
     for (const auto& [state, count] : states_)
       parts.insert(state == "tested" ? parts.begin() : parts.end(), cat(count, ' ', state));
-    return cat(usable, usable == 1 ? " GPU: " : " GPUs: ", survey_.has_nvml ? join(parts) : "not tested without NVML");
+    return cat(usable, usable == 1 ? " GPU: " : " GPUs: ", parts.empty() ? "not tested without NVML" : join(parts));
   }
 
   Context& context_;
   double timeout_;
   Survey survey_;
-  std::optional<Survey> later_;
   Probe probe_;
+  bool cuda_has_counted_ = false;
   std::map<std::string, int> states_;  // how many GPUs are in each
   NodeChecks result_;
 };
 
+void excuse_starting_fabric(NodeChecks& node) {
+  for (auto& [name, check] : node.checks) {
+    for (Finding& finding : check.findings) {
+      if (!awaits_fabric(finding)) continue;
+      finding =
+          not_checked("the NVLink fabric is still starting after boot: " + finding.summary,
+                      cat("check again later; ", fabric_start_seconds / 60, " minutes after boot this is a fault"),
+                      finding.details);
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<Finding> NodeChecks::findings() const {
+  std::vector<Finding> all;
+  for (const auto& [name, check] : checks) all.insert(all.end(), check.findings.begin(), check.findings.end());
+  return all;
+}
 
 NodeChecks check_node(Context& context, double timeout, std::optional<int> expected_gpus) {
   unsetenv("CUDA_VISIBLE_DEVICES");
   // A client of MPS waits for other users' jobs to end, and then replaces their server. There is no daemon here.
   setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null/no-mps", 1);
-  context.preloadable_core();  // found now, before there are threads
-  return NodeCheck(context, timeout).run(expected_gpus);
+  // Found now, before there are threads. If that fails, so will the checks that need it.
+  attempt("core", [&] { return Check{context.preloadable_core()}; });
+  // All is asked anew in each round, since jobs start as soon as the fabric is up.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    NodeCheck round(context, timeout);
+    NodeChecks node = round.run(expected_gpus);
+    if (!only_awaits_fabric(node.findings())) return node;
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    if (round.may_fabric_be_starting()) excuse_starting_fabric(node);
+    return node;
+  }
 }
 
 }  // namespace gpushim::tools

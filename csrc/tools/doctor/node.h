@@ -8,6 +8,8 @@ namespace gpushim::tools {
 struct NodeChecks {
   std::vector<std::pair<std::string, Check>> checks;  // by name, the likeliest root of a fault first
   std::string overview;                               // "8 GPUs: 6 tested, 2 in use"
+
+  [[nodiscard]] std::vector<Finding> findings() const;
 };
 
 // It changes this process's environment, so that the children see the machine and not the caller's job.

@@ -11,17 +11,13 @@
 namespace gpushim::tools {
 namespace {
 
-// An idle GPU has a few MiB in use, and the smallest context takes more than this.
-constexpr uint64_t most_bytes_when_idle = 64 << 20;
-
-// A container hides others' processes, but not their memory. An MPS server is a process like any other.
 std::string_view reason_to_leave_alone(const sys::GpuState& state) {
   if (state.is_split) return "in MIG mode";
-  if (state.has_processes == true || state.used_bytes > most_bytes_when_idle) return "in use";
+  if (state.is_in_use()) return "in use";
   // Even when it is idle: a job that started during the test would be refused.
   if (state.is_exclusive) return "in exclusive mode";
   if (state.uuid.empty()) return "without a UUID";
-  return state.used_bytes ? "" : "perhaps in use";
+  return state.is_use_known ? "" : "perhaps in use";
 }
 
 SurveyedGpu surveyed_gpu(const Value& record, int index) {
@@ -30,9 +26,14 @@ SurveyedGpu surveyed_gpu(const Value& record, int index) {
           record["uuid"].text(),
           record["name"].text(),
           record["address"].text(),
-          {is_set("asked"), record["troubles"].texts(), record["cautions"].texts()},
+          {.asked = is_set("asked"),
+           .troubles = record["troubles"].texts(),
+           .cautions = record["cautions"].texts(),
+           .unanswered = record["unanswered"].text()},
           is_set("is_split"),
-          record["left_alone"].text()};
+          record["left_alone"].text(),
+          record["is_in_use"].is_null() ? std::nullopt : std::optional(is_set("is_in_use")),
+          is_set("has_registered")};
 }
 
 // The address stays the same when a GPU is lost, and the number does not.
@@ -63,8 +64,15 @@ void judge_gpu(Survey& survey, SurveyedGpu gpu) {
   if (!gpu.health.cautions.empty()) {
     finding.severity = Severity::warning;
     finding.summary = cat(label, " can take jobs, but NVML says: ", gpu.health.cautions[0]);
-    finding.help = "have an administrator check `nvidia-smi -q`, and reset it when it is next idle";
+    finding.help = "have an administrator check `nvidia-smi -q`, and reset or repair it when it is next idle";
     survey.findings.push_back(std::move(finding));
+  }
+  if (!gpu.health.unanswered.empty()) {
+    survey.findings.push_back(
+        about_address(not_checked(cat(label, " was not fully checked, as NVML failed at ", gpu.health.unanswered),
+                                  "have an administrator check `nvidia-smi -q`, and `dmesg` for NVRM messages",
+                                  {{"gpu_uuid", unless_empty(gpu.uuid)}}),
+                      gpu.address));
   }
   survey.gpus.push_back(std::move(gpu));
 }
@@ -81,7 +89,7 @@ void add_unlisted_gpus(Survey& survey, const std::vector<SurveyedGpu>& listed) {
       const std::string label = label_by_address(gpu.address, gpu.name);
       survey.findings.push_back(
           about_address(rules::hardware_fault(label, gpu.uuid, "it has fallen off the bus", {}), gpu.address));
-    } else if (survey.has_nvml) {
+    } else if (survey.has_nvml()) {
       survey.findings.push_back(silent_gpu(gpu.address, gpu.name, gpu.uuid));
     }
   }
@@ -90,27 +98,35 @@ void add_unlisted_gpus(Survey& survey, const std::vector<SurveyedGpu>& listed) {
 }  // namespace
 
 void answer_survey() {
-  const auto states = sys::all_gpu_states();
-  if (!states) return;
-  Value::List gpus;
-  for (const sys::GpuState& state : *states) {
-    const rules::Health health = rules::health_of(state);
-    gpus.emplace_back(Fields{{"uuid", state.uuid},
-                             {"name", state.name},
-                             {"address", state.address},
-                             {"asked", health.asked},
-                             {"troubles", health.troubles},
-                             {"cautions", health.cautions},
-                             {"is_split", state.is_split},
-                             {"left_alone", reason_to_leave_alone(state)}});
+  const sys::GpuStates states = sys::all_gpu_states();
+  if (states.listing == sys::nvml::library_not_found) return answer({{"without_nvml", "NVML is missing"}});
+  if (states.listing != sys::nvml::success) {
+    return answer({{"without_nvml", cat("NVML did not start (error ", states.listing, ')')}});
   }
-  answer({{"gpus", gpus}});
+  Value::List gpus;
+  for (const sys::GpuState& state : states.gpus) {
+    const rules::Health health = rules::health_of(state);
+    gpus.emplace_back(
+        Fields{{"uuid", state.uuid},
+               {"name", state.name},
+               {"address", state.address},
+               {"asked", health.asked},
+               {"troubles", health.troubles},
+               {"cautions", health.cautions},
+               {"unanswered", health.unanswered},
+               {"is_in_use", state.is_in_use() || state.is_use_known ? Value(state.is_in_use()) : Value()},
+               {"has_registered", state.fabric.has_value()},
+               {"is_split", state.is_split},
+               {"left_alone", reason_to_leave_alone(state)}});
+  }
+  answer({{"without_nvml", ""}, {"gpus", gpus}});
 }
 
 Survey survey_gpus(Context& context, double timeout) {
   const Outcome child = run_child(context, {context.command(), child_flag, "survey"}, {timeout});
   const Value answered = field(child.answers, "gpus");
-  Survey survey{!answered.is_null(), !child.status, {}, {}};
+  Survey survey{.hung = !child.status};
+  if (const Value reason = field(child.answers, "without_nvml"); !reason.is_null()) survey.without_nvml = reason.text();
   std::vector<SurveyedGpu> listed;
   for (const Value& record : answered.items()) listed.push_back(surveyed_gpu(record, static_cast<int>(listed.size())));
   for (const SurveyedGpu& gpu : listed) judge_gpu(survey, gpu);
@@ -119,14 +135,33 @@ Survey survey_gpus(Context& context, double timeout) {
   return survey;
 }
 
+std::optional<bool> Survey::is_in_use(const std::string& uuid) const {
+  std::vector<std::optional<bool>> uses;
+  for (const SurveyedGpu& gpu : gpus) {
+    if (uuid.empty() || gpu.uuid == uuid) uses.push_back(gpu.is_in_use);
+  }
+  if (std::ranges::count(uses, std::optional(true)) != 0) return true;
+  const bool all_are_idle = !uses.empty() && std::ranges::count(uses, std::optional(false)) == std::ssize(uses);
+  return all_are_idle ? std::optional(false) : std::nullopt;
+}
+
+bool may_be_held(driver::Result code, const std::vector<Finding>& findings) {
+  return driver::means_busy(code) && std::ranges::all_of(findings, [](const Finding& finding) {
+           const std::string cause = finding.detail("cause");
+           return cause.empty() || cause == "memory-full" || cause == "exclusive-mode";
+         });
+}
+
 Check check_health(const Survey& survey) {
-  if (!survey.has_nvml) return skipped("NVML is missing, or did not start", survey.findings);
+  if (!survey.has_nvml()) return skipped(survey.without_nvml, survey.findings);
   if (survey.gpus.empty() && survey.findings.empty()) return skipped("NVML sees no GPU");
   const auto unfit = std::ranges::count(survey.findings, Severity::error, &Finding::severity);
   const auto gpus = [](size_t count) { return cat(count, count == 1 ? " GPU" : " GPUs"); };
-  return {unfit == 0 ? cat("by NVML, ", gpus(survey.gpus.size()), " can take jobs")
-                     : cat("by NVML, ", unfit, " of ", gpus(survey.gpus.size() + unfit), " cannot take jobs"),
-          survey.findings};
+  const std::string all = gpus(survey.gpus.size() + unfit);
+  if (unfit != 0) return {cat("by NVML, ", unfit, " of ", all, " cannot take jobs"), survey.findings};
+  return {
+      judged_all(survey.findings) ? cat("by NVML, ", all, " can take jobs") : "NVML failed to answer some questions",
+      survey.findings};
 }
 
 }  // namespace gpushim::tools

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rules/gpu_health.h"
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/check.h"
 
 namespace gpushim::tools {
 
@@ -14,14 +14,23 @@ struct SurveyedGpu {
   rules::Health health;
   bool is_split = false;   // into MIG instances
   std::string left_alone;  // why it must not be given a context, such as "in use"; empty when it is idle
+  std::optional<bool> is_in_use;
+  bool has_registered = false;  // with an NVLink fabric, successfully or not
 };
 
 struct Survey {
-  bool has_nvml = false;
+  std::string without_nvml = "NVML could not be asked";  // why NVML listed no GPUs; empty when it did
   bool hung = false;
-  std::vector<SurveyedGpu> gpus;  // those that answer, and have no trouble
-  std::vector<Finding> findings;
+  std::vector<SurveyedGpu> gpus = {};  // those that answer, and have no trouble
+  std::vector<Finding> findings = {};
+
+  [[nodiscard]] bool has_nvml() const { return without_nvml.empty(); }
+  // Whether a job is using that GPU, or with no `uuid` any. Nothing when NVML does not tell.
+  [[nodiscard]] std::optional<bool> is_in_use(const std::string& uuid = "") const;
 };
+
+// Whether another job's use of a GPU could explain a failure with this code and these findings.
+bool may_be_held(driver::Result code, const std::vector<Finding>& findings);
 
 // NVML is asked in a child, since it hangs when the driver does.
 Survey survey_gpus(Context& context, double timeout);

@@ -65,10 +65,17 @@ bool links_torch(const InstalledPackage& package) {
   });
 }
 
+// A wheel of bare libraries, laid out for others to link, leaves it to them to load what those need.
+bool holds_bare_libraries(const InstalledPackage& package) {
+  return std::ranges::all_of(package.libraries, [](const InstalledLibrary& library) {
+    return (contains(library.relative, "/lib/") || contains(library.relative, "/lib64/")) &&
+           !is_python_extension(library.path);
+  });
+}
+
 // A sign that it, or a package that it uses, loads libraries from other packages by path.
 bool reaches_into_packages(const InstalledPackage& package) {
-  // Wheels of bare libraries, such as nvidia_cudss, cutensor and libcuvs, leave that to their users.
-  if (starts_with_any(package.name, {"nvidia", "cu", "lib"}) || links_torch(package)) return true;
+  if (holds_bare_libraries(package) || links_torch(package)) return true;
   for (const auto& requirement :
        package.wheel ? package.wheel->requirements() : std::vector<sys::Wheel::Requirement>()) {
     const bool holds_code = !requirement.name.starts_with("nvidia-") && requirement.name != "cuda-toolkit";
