@@ -120,6 +120,8 @@ def test_a_package_without_code_for_this_gpu(tmp_path):
     status, _, [problem] = doctor(**variables)
     assert (status, problem["code"], problem["details"]["package"]) == (1, "no-kernel-image", "k2 1.24.4")
     assert doctor(STAND_IN_GPUS=86, **variables)[0] == 0
+    status, checks, _ = doctor(STAND_IN_GPUS=990, **variables)  # a GPU from after this release
+    assert (status, "not-checked" in checks["kernel images"]["codes"]) == (2, True)
 
 
 def test_a_toolchains_problems_do_not_fail_the_machine():

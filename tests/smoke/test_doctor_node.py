@@ -155,7 +155,7 @@ def test_a_busy_gpu_gets_no_context_and_does_not_fail(state, said, node):
 
 
 def test_cuda_must_start_even_when_every_gpu_is_busy_unless_it_lacks_only_memory_or_an_instance(node):
-    status, line, contexts = node("busy,busy", "--timeout=1", INIT=802)
+    status, line, contexts = node("busy,busy", "--timeout=2", INIT=802)
     assert (status, "802" in line, contexts) == (1, True, [])
     assert node("busy,busy", INIT=2) == (0, "ok: 2 GPUs: 2 in use", [])
     assert node("ok,ok", INIT=2)[0] == 1
@@ -212,7 +212,7 @@ def test_it_needs_no_room_on_any_disk(node):
 
 @pytest.mark.parametrize("code", [802, 919])
 def test_a_fabric_that_comes_up_within_the_timeout_is_waited_for(code, node):
-    assert node("fabric=2", "--timeout=2", gpus=1, INIT=code, UNREADY_FOR=2) == (0, "ok: 1 GPU: 1 tested", [0])
+    assert node("fabric=2", gpus=1, INIT=code, UNREADY_FOR=2) == (0, "ok: 1 GPU: 1 tested", [0])
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_a_fabric_that_comes_up_within_the_timeout_is_waited_for(code, node):
     [("fabric=2", 90, 2), ("ok", 90, 2), ("fabric=2", 900, 1), ("fabric=3 joined=23", 90, 1)],
 )
 def test_a_fabric_that_stays_down_is_a_fault_unless_the_node_has_just_booted(nvml, uptime, status, node):
-    answer = node(nvml, "--timeout=1", "--expect-gpus=1", gpus=1, INIT=802, files={"proc/uptime": f"{uptime}.25 1.00"})
+    answer = node(nvml, "--timeout=2", "--expect-gpus=1", gpus=1, INIT=802, files={"proc/uptime": f"{uptime}.25 1.00"})
     assert (answer[0], "802" in answer[1], "still starting" in answer[1]) == (status, True, status == 2)
 
 
