@@ -37,8 +37,8 @@ def wrapping(folder, names):
         #define _GNU_SOURCE
         #include <dlfcn.h>
         __attribute__((visibility("hidden"))) long calls, core_start, core_size = {text_size()};
-        asm(".pushsection .text; count: sub core_start(%rip), %r11; cmp core_size(%rip), %r11; adcq $0, calls(%rip); ret");
-        asm(".popsection");
+        asm(".pushsection .text; count: sub core_start(%rip), %r11; cmp core_size(%rip), %r11");
+        asm("adcq $0, calls(%rip); ret; .popsection");
         {stubs}
         __attribute__((constructor)) static void set_up(void) {{
             {lookups}
