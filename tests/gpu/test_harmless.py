@@ -1,12 +1,15 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from support.allocators import allocator
 from support.device_code import cuda_library
 from support.gpu import answer_program, need_module, system_faults
-from support.process import python, run
+from support.process import cli, python, run
 from support.stand_in import fake_machine
+from support.tools import TOOLS
 
 NCCL_JOB = """
     import ctypes, os, sys
@@ -79,3 +82,34 @@ def test_a_refused_kernel_is_named_on_the_smallest_thread_that_the_driver_allows
     size = next(size for size in (32, 64, 128, 256, 1024) if python(code, name, size).status == 0)
     result = python(code, name, size, preload=True)
     assert (result.status, result.stdout, result.loud[0]["details"]["kernel"]) == (0, "True\n", "kernel<…>")
+
+
+def test_dladdr_names_the_real_driver():
+    code = """
+        import ctypes
+        info = (ctypes.c_char_p * 4)()
+        print(ctypes.CDLL(None).dladdr(ctypes.CDLL("libcuda.so.1").cuInit, info), info[0], info[2])
+    """
+    assert "libcuda.so" in python(code).stdout == python(code, preload=True).stdout
+
+
+@pytest.mark.parametrize("preload", [True, False])
+def test_a_strict_exit_keeps_pytorchs_output_and_shows_its_line(preload):
+    need_module("torch")
+    code = f"""
+        import torch{"" if preload else ", gpushim"}
+        def training_step(): return torch.nn.Embedding(10, 4).cuda()(torch.tensor([1000], device="cuda")).cpu()
+        print("epoch 1")
+        training_step()
+    """
+    result = python(code, preload=preload, GPUSHIM_STRICT="on", PYTHONUNBUFFERED=None)
+    print(result.stderr, result.seconds)
+    assert (result.status, result.stdout, "in training_step" in result.stderr) == (86, "epoch 1\n", True)
+
+
+def test_pytorch_runs_under_a_chosen_allocator():
+    need_module("torch")
+    code = "import torch; print(torch.nn.Conv2d(3, 4, 3).cuda()(torch.ones(2, 3, 8, 8, device='cuda')).numel())"
+    jemalloc = min(TOOLS.glob("debian/usr/lib/*/libjemalloc.so.2"), default=None) or allocator("jemalloc")
+    result = cli("run", "--allocator", jemalloc, "--", sys.executable, "-c", code)
+    assert (result.status, result.stdout, result.stderr) == (0, "288\n", "")

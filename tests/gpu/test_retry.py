@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -62,8 +61,8 @@ def test_one_failed_ioctl_anywhere_in_start_up():
         return [run(program, preload=watched, LD_PRELOAD=faults, FAULT_IOCTL=position) for watched in (False, True)]
 
     positions = range(1, 421, 4)
-    with ThreadPoolExecutor(8) as pool:
-        results = dict(zip(positions, pool.map(outcomes, positions)))
+    # One at a time: faults in many processes at once can leave a GPU needing a reset.
+    results = {position: outcomes(position) for position in positions}
     fatal = [position for position, (bare, _) in results.items() if bare.stdout != "42\n"]
     lost = {position: watched for position, (_, watched) in results.items() if watched.stdout != "42\n"}
     print(f"{len(fatal)} of {len(positions)} faults kill the bare program, and {len(lost)} with gpushim: {list(lost)}")
