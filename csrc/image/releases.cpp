@@ -49,11 +49,11 @@ constexpr auto architecture_table = std::to_array<Architecture>({
     {90, {11, 8}},
     {100, {12, 8}},
     {101, {12, 8}, {}, {}, true},
-    {103, {12, 9}},
+    {103, {12, 9}, {}, {}, false, r580},  // CUDA 12.9 builds for B300 and GB10, but its driver lists neither
     {107, {13, 4}},
     {110, {12, 8}, {}, {}, true},  // as sm_101, until CUDA 13 renamed it
     {120, {12, 8}},
-    {121, {12, 9}},
+    {121, {12, 9}, {}, {}, false, r580},
 });
 
 }  // namespace

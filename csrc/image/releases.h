@@ -24,10 +24,11 @@ std::string driver_named(Version cuda);
 
 struct Architecture {
   int arch;
-  Version first_cuda;                       // both the toolkit and the driver
+  Version first_cuda;                       // the first toolkit that builds for it
   std::optional<int> last_toolkit = {};     // its major version
   std::optional<Version> last_driver = {};  // as the CUDA release that it supports
   bool is_embedded = false;                 // Jetson and DRIVE, whose drivers are numbered otherwise
+  Version first_driver = first_cuda;        // as the CUDA release that it supports
 };
 
 // Oldest first.

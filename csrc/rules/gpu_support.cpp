@@ -8,10 +8,10 @@ std::optional<Finding> check_gpu_support(const image::Target& target, const std:
                                          const std::string& driver) {
   const image::Architecture* known = image::architecture_of(target.arch);
   if (known == nullptr || known->is_embedded || !target.driver) return std::nullopt;
-  const bool too_old = *target.driver < known->first_cuda;
+  const bool too_old = *target.driver < known->first_driver;
   if (!too_old && *target.driver <= known->last_driver.value_or(*target.driver)) return std::nullopt;
   const std::string needs =
-      too_old ? driver_named(known->first_cuda) + " or later" : driver_named(*known->last_driver) + " or older";
+      too_old ? driver_named(known->first_driver) + " or later" : driver_named(*known->last_driver) + " or older";
   return Finding{too_old ? Code("driver-too-old") : Code("driver-too-new"),
                  Severity::error,
                  cat(driver, too_old ? " is too old to drive " : " no longer drives ", gpu),
