@@ -82,14 +82,89 @@ def test_every_spelling_is_read(nvcc13, typed, images):
     assert (report["archs"], report["codes"]) == (images.split(), [])
 
 
+def images_without_nvcc(*lists, **variables):
+    code = """
+        import sys
+        from gpushim._toolchain import check
+        for typed in sys.argv[1:]:
+            print(*sorted(check(typed).images))
+    """
+    return python(code, *lists, CUDA_HOME="/nowhere", **variables).stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    "variables", [{}, {"NVCC_PREPEND_FLAGS": "-O2 -arch=sm_75", "NVCC_APPEND_FLAGS": "-arch compute_80"}]
+)
+def test_flags_together_mean_what_they_mean_to_nvcc(nvcc13, variables):
+    lists = [
+        "-arch=sm_80 -arch=sm_90",
+        "-arch=all-major --gpu-architecture sm_86",
+        "-arch=sm_80 -gencode arch=compute_90,code=sm_90 -arch=sm_86",
+        "-arch=compute_75 -code=sm_86 -arch=compute_80 -code=sm_80,compute_80",
+        "-gencode code=sm_86,arch=compute_80 -gencode arch=compute_100f,code=sm_103",
+        "-arch=compute_90a",
+    ]
+    plans = [run(nvcc13, "--dryrun", *flags.split(), "-c", "x.cu", **variables).stderr for flags in lists]
+    assert images_without_nvcc(*lists, **variables) == [" ".join(sorted(images_in(plan))) for plan in plans]
+
+
+def test_an_arch_that_nvcc_drops_is_named(nvcc13):
+    report = review(nvcc13, "--archs=-arch=sm_80 -arch=sm_90", "--gpu=A100")
+    assert report["codes"] == [("arch-not-covered", "warning"), ("arch-not-covered", "error")]
+    assert report["findings"][0]["summary"].endswith("-arch=sm_90 drops -arch=sm_80")
+
+
+def test_flags_that_nvcc_refuses_together(nvcc13):
+    code = """
+        import sys
+        from gpushim._toolchain import check
+        for typed in sys.argv[1:]:
+            print(*[finding.details["why"].split()[0] for finding in check(typed).findings])
+    """
+    expected = {
+        "-gencode arch=compute_90,code=sm_80": "Incompatible",
+        "-arch=sm_80,sm_90": "Unsupported",
+        "-arch=sm_80 -code=sm_80": "Value",
+        "-code=sm_80": "-arch",
+        "-arch=sm_80 -arch=sm_80": "",
+        "['-gencode', 'arch=compute_80,code=[sm_80, sm_86]', '-gencode=arch=compute_90,code=lto_90']": "",
+    }
+    assert python(code, *expected, PATH=first_on_path(nvcc13)).stdout.splitlines() == list(expected.values())
+
+
+def test_cache_lines_as_cmake_writes_them():
+    lines = [
+        "CMAKE_CUDA_ARCHITECTURES:UNINITIALIZED=80-real;90",
+        "-DCMAKE_CUDA_ARCHITECTURES:INTERNAL=80-real;90",
+        "//No help, variable specified on the command line.\r\nCMAKE_CUDA_ARCHITECTURES:STRING=80-real;90\r\n",
+        "build/CMakeCache.txt:CMAKE_CUDA_ARCHITECTURES:STRING=80-real;90\n"
+        "build/CMakeCache.txt:CMAKE_CUDA_ARCHITECTURES-ADVANCED:INTERNAL=1",
+    ]
+    assert images_without_nvcc(*lines) == ["compute_90 sm_80 sm_90"] * len(lines)
+
+
+def test_repeated_gpus_are_not_read_as_one_name():
+    assert cli("toolchain", "--json", "--gpu=H100", "--gpu=80", CUDA_HOME="/nope").json()["gpus"] == ["sm_90", "sm_80"]
+    assert "write sm_80" in cli("toolchain", "--gpu", "H100", "80").stderr
+
+
+def test_a_shown_fault_beats_a_missing_nvcc(site):
+    install_pytorch(site, "12.0")
+    for standard, status in [("17", 2), ("CMAKE_CUDA_STANDARD:UNINITIALIZED=14", 1)]:
+        assert cli("toolchain", "--std", standard, CUDA_HOME="/nope").status == status
+
+
+def images_in(plan):
+    kinds = {"elf": "sm", "ptx": "compute"}
+    return {f"{kinds[kind]}_{arch}" for kind, arch in re.findall(r"kind=(elf|ptx),sm=(\w+)", plan)}
+
+
 @pytest.mark.parametrize("toolkit", ["nvcc12", "nvcc13"])
 @pytest.mark.parametrize("flag", ["-arch=all", "-arch=all-major", "-arch=sm_90a", "-arch=compute_80"])
 def test_a_shorthand_means_what_it_means_to_nvcc(request, toolkit, flag):
     nvcc = request.getfixturevalue(toolkit)
     plan = run(nvcc, "--dryrun", flag, "-c", "x.cu").stderr
-    kinds = {"elf": "sm", "ptx": "compute"}
-    images = {f"{kinds[kind]}_{arch}" for kind, arch in re.findall(r"kind=(elf|ptx),sm=(\w+)", plan)}
-    assert set(review(nvcc, f"--archs={flag}")["archs"]) == images
+    assert set(review(nvcc, f"--archs={flag}")["archs"]) == images_in(plan)
 
 
 @pytest.mark.parametrize(

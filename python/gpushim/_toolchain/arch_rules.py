@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .._output import UsageError, new_finding
 from .._records import Finding, Severity
 from .._tools import runs_on
-from . import archs, pytorch_archs
+from . import archs, nvcc, pytorch_archs
 from .archs import ArchList, arch_of, number_of, ordered
 from .builds import Build
 from .programs import Version, dotted, variable
@@ -34,15 +34,16 @@ class Request:
 def requests(typed: str | None, torch: PyTorch | None) -> list[Request]:
     """A bad `typed` raises UsageError. A bad variable is the environment's fault, and becomes a finding."""
     generations = torch.generations if torch else {}
+    around = variable("NVCC_PREPEND_FLAGS"), variable("NVCC_APPEND_FLAGS")
     if typed is not None:
-        return [Request(typed, "--archs", archs.parse(typed, generations))]
+        return [Request(typed, "--archs", archs.parse(typed, generations, *around))]
     found = []
     for name in READERS:
         # Blanks count for PyTorch.
         text = os.environ.get(name, "") if name == pytorch_archs.VARIABLE and torch else variable(name)
         if text and (name, text.upper()) != ("CUDAARCHS", "OFF"):
             try:
-                found.append(Request(text, name, archs.parse(text, generations)))
+                found.append(Request(text, name, archs.parse(text, generations, *around)))
             except UsageError as error:
                 found.append(Request(text, name, error))
     return found
@@ -134,6 +135,17 @@ class ArchRules:
         images = self.images(request)
         if refused := [image for image in images | request.parsed.sources if not self.accepts(image)]:
             yield self._refusal(request, refused, listed)
+        elif complaint := nvcc.complaint_about(self.build.toolkit.path, request.parsed.flags):
+            summary = f"{self.nvcc_name} refuses these flags for architectures"
+            yield new_finding("unsupported-arch", "error", summary, self._fix(request), found=listed, why=complaint)
+        if lost := ", ".join(request.parsed.overridden):
+            yield new_finding(
+                "arch-not-covered",
+                "warning",
+                f"nvcc keeps only the last -arch, so {request.parsed.winner} drops {lost}",
+                "give each architecture a flag of the form -gencode arch=compute_80,code=sm_80",
+                found=listed,
+            )
         if self.torch and self.torch.cuda and self.torch.archs and request.origin != "CUDAARCHS":
             yield from self._judge_for_builder(request, self.torch, listed)
         else:

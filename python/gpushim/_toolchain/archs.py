@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from .._output import UsageError
+from . import nvcc_flags
+from .nvcc_flags import Flag
 
 # The installed PyTorch's own meanings come first.
 GENERATIONS = {
@@ -26,19 +29,14 @@ GENERATIONS = {
     "blackwell+tegra": "11.0",
 }
 KEYWORDS = {"all", "all-major", "native"}
-# Separators, and the names that come along when a setting is pasted whole.
-_GAPS = re.compile(r"^\s*(?:export\s+)?(?:-d\s*)?\w*(?:arch_list|archs|architectures)(?::string)?=|[\s,;=\"'\\\[\]]+")
+# What comes along when a setting is pasted whole: its name, and from CMakeCache.txt its type and the lines around it.
+_SETTING = re.compile(
+    r"^\s*(?://|#).*|^.*-advanced:internal=.*"
+    r"|^\s*(?:\S*cmakecache\.txt:)?(?:\d+:)?(?:export\s+)?(?:-d\s*)?\w*(?:arch_list|archs|architectures)(?::\w+)?=",
+    re.MULTILINE,
+)
+_GAPS = re.compile(r"[\s,;=\"'\\\[\]\ufeff]+")
 _ENTRY = re.compile(r"(?:(sm|compute|lto)[_-]?)?([1-9]\d?)(\.?)(\d[af]?)(\+ptx|-real|-virtual)?", re.ASCII)
-_FLAGS = {
-    "-gencode": "gencode",
-    "--generate-code": "gencode",
-    "arch": "virtual",
-    "code": "code",
-    "-arch": "arch",
-    "--gpu-architecture": "arch",
-    "-code": "code",
-    "--gpu-code": "code",
-}
 
 
 @dataclass
@@ -46,37 +44,65 @@ class ArchList:
     images: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)  # PTX that nvcc compiles through, and need not keep
     keywords: set[str] = field(default_factory=set)
+    flags: list[str] = field(default_factory=list)  # those of nvcc's that it was given as
+    overridden: list[str] = field(default_factory=list)  # those of them that nvcc drops
+    winner: str | None = None  # the -arch that it keeps
 
-
-def parse(text: str, generations: Mapping[str, str]) -> ArchList:
-    meanings = {**GENERATIONS, **{name.lower(): archs for name, archs in generations.items()}}
-    typed = _GAPS.split(re.sub(r"\s*\+\s*", "+", text.lower()))
-    words = [word for each in typed if each for word in meanings.get(each, each).lower().split(";")]
-    # Beside -code, -arch only names what is compiled through.
-    shorthand = not {"-code", "--gpu-code"} & set(words)
-    result = ArchList()
-    flag = None
-    for word in words:
-        if word in _FLAGS:
-            flag = _FLAGS[word]
-        elif word in KEYWORDS:
-            result.keywords.add(word)
-        elif not (entry := _ENTRY.fullmatch(word)):
-            raise _not_a_list(word)
-        elif flag == "virtual" or (flag == "arch" and not shorthand):
-            result.sources.add(f"compute_{entry[2]}{entry[4]}")
+    def add(self, word: str, *, with_ptx: bool = False) -> None:
+        if word in KEYWORDS:
+            self.keywords.add(word)
         else:
-            result.images |= _images(entry, with_ptx=flag == "arch")
-    if not result.images and not result.keywords:
+            self.images |= _images(_entry(word), with_ptx=with_ptx)
+
+    def add_flag(self, flag: Flag, every: Sequence[Flag]) -> None:
+        """Beside -code, -arch only names what is compiled through."""
+        if flag.name == "-arch" and all(other.name != "-code" for other in every):
+            for word in (flag.arch or "").split(","):
+                self.add(word, with_ptx=True)
+        elif flag.arch:
+            entry = _entry(flag.arch)
+            self.sources.add(f"compute_{entry[2]}{entry[4]}")
+        for word in flag.codes:
+            # A cubin that is compiled through a family's PTX is for that family.
+            is_of_family = (flag.arch or "").endswith("f") and re.fullmatch(r"sm_\d+", word)
+            self.add(f"{word}f" if is_of_family else word)
+
+
+def parse(text: str, generations: Mapping[str, str], prepended: str = "", appended: str = "") -> ArchList:
+    """nvcc puts `prepended` and `appended` around its command line. They may hold any of its flags."""
+    meanings = {**GENERATIONS, **{name.lower(): archs for name, archs in generations.items()}}
+    typed = _SETTING.sub(" ", re.sub(r"\s*\+\s*", "+", text.lower()))
+    own = list(nvcc_flags.find(typed))
+    result = ArchList(flags=[str(flag) for flag in own])
+    for each in filter(None, _GAPS.split(nvcc_flags.without(typed))):
+        for word in meanings.get(each, each).lower().split(";"):
+            result.add(word)
+    if not (result.images or result.keywords or own):
         raise _not_a_list(text)
+    every = [*nvcc_flags.find(prepended), *own, *nvcc_flags.find(appended)]
+    lost = nvcc_flags.overridden(every)
+    for flag in every:
+        if flag in lost:
+            result.overridden += [str(flag)] if flag in own else []
+            continue
+        result.winner = str(flag) if flag.name == "-arch" else result.winner
+        # What is unreadable in the variables is left to the trial build.
+        with nullcontext() if flag in own else suppress(UsageError):
+            result.add_flag(flag, every)
     return result
+
+
+def _entry(word: str) -> re.Match[str]:
+    if entry := _ENTRY.fullmatch(word):
+        return entry
+    raise _not_a_list(word)
 
 
 def _images(entry: re.Match[str], *, with_ptx: bool) -> set[str]:
     kind, major, dot, minor, suffix = entry.groups()
     cubin, ptx = f"sm_{major}{minor}", f"compute_{major}{minor}"
     if kind == "compute" or suffix == "-virtual":
-        return {ptx}
+        return {ptx, ptx.rstrip("af")} if with_ptx else {ptx}
     if with_ptx:
         return {cubin, ptx, ptx.rstrip("af")}
     is_cmakes_plain_form = not (kind or dot or suffix)

@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +72,13 @@ def dry_run(path: str, host_compiler: str | None) -> DryRun:
         includes,
         _folders(profile.get("LIBRARIES", ""), "-L"),
     )
+
+
+def complaint_about(path: str, arch_flags: Sequence[str]) -> str | None:
+    """Why nvcc refuses these together. It checks them before it looks for a host compiler."""
+    printed = ask(path, "--dryrun", "-rdc=true", *arch_flags, "-c", "gpushim.cu")[1] if arch_flags else ""
+    fatal = re.search(r"^nvcc fatal *: *(.*(?:arch|code).*)$", printed, re.M)
+    return fatal[1].strip() if fatal else None
 
 
 def _folders(flags: str, prefix: str) -> list[str]:

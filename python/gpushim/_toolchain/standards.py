@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from .._output import UsageError, new_finding
 from .._records import Finding
-from .builds import NVCC_FLAGS
 from .nvcc import Nvcc
 from .programs import dotted, variable
 from .pytorch import PyTorch
@@ -34,7 +33,8 @@ class Standard:
 
 
 def parse(text: str) -> int:
-    typed = re.fullmatch(r"(?:--?std[= ])?(?:c\+\+|gnu\+\+|cxx|cpp)? ?(?:20)?(\w\w)", text.strip().lower(), re.ASCII)
+    setting = r"--?std[= ]|(?:-d)?cmake_\w+_standard(?::\w+)?="
+    typed = re.fullmatch(rf"(?:{setting})?(?:c\+\+|gnu\+\+|cxx|cpp)? ?(?:20)?(\w\w)", text.strip().lower(), re.ASCII)
     year = DRAFTS.get(typed[1], typed[1]) if typed else ""
     if not year.isdigit() or int(year) not in FIRST_COMPILERS:
         raise UsageError(f"{text.strip()!r} is not a C++ standard; write 14, 17, 20 or c++17")
@@ -44,8 +44,9 @@ def parse(text: str) -> int:
 def chosen(typed: int | str | None) -> Standard | None:
     if typed is not None:
         return Standard(parse(str(typed)), "--std")
-    for name in [*NVCC_FLAGS, "CUDAFLAGS", "CXXFLAGS"]:
-        if flags := re.findall(r"(?<!\S)--?std[= ](\S+)", variable(name)):
+    # nvcc keeps the last -std, and CUDAFLAGS is on its command line, between its own two variables.
+    for name in ["NVCC_APPEND_FLAGS", "CUDAFLAGS", "NVCC_PREPEND_FLAGS", "CXXFLAGS"]:
+        if flags := re.findall(r"(?<!\S)--?std(?:=|\s+)(\S+)", variable(name)):
             with suppress(UsageError):
                 return Standard(parse(flags[-1]), name)
     return None

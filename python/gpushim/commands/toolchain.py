@@ -13,6 +13,7 @@ from .._toolchain import Review, Settings, check
 from .._tools import parse_gpus, printable, probe
 
 PROBE_TIMEOUT = 10
+NO_ANSWER = "the driver did not answer"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--gpu",
-        action="extend",
+        action="append",
         nargs="+",
         metavar="LIST",
         help="GPUs that must run the build (default: this machine's)",
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        asked = parse_gpus(" ".join(args.gpu)) if args.gpu else None
+        asked = parse_gpus("\n".join(map(" ".join, args.gpu))) if args.gpu else None
     except ValueError as error:
         raise UsageError(str(error)) from None
     archs, driver, timed_out = probe(this_python(), PROBE_TIMEOUT)
@@ -52,13 +53,15 @@ def run(args: argparse.Namespace) -> int:
         building=True,
     )
     if not gpus:
-        why = "the driver did not answer" if timed_out else "this machine shows none"
+        why = NO_ANSWER if timed_out else "this machine shows none"
         review.skipped.append(f"the GPUs to cover: {why}, so name them with --gpu")
     names = [f"sm_{gpu}" for gpu in gpus]
+    gap = review.nvcc_problem or review.trial_problem or (NO_ANSWER if timed_out and not asked else None)
     status = finish(
         args,
         review.findings,
         lambda findings: _show(review, names, findings),
+        judged_all=not gap,
         tools=[asdict(tool) for tool in review.tools],
         archs=review.images,
         gpus=names,
@@ -67,10 +70,8 @@ def run(args: argparse.Namespace) -> int:
         trial=review.trial,
         skipped=review.skipped,
     )
-    if review.nvcc_problem:
-        raise UsageError(review.nvcc_problem)
-    if review.trial_problem and status == 0:
-        raise UsageError(review.trial_problem)
+    if gap and status == 2:
+        raise UsageError(gap)  # so that stderr says why
     return status
 
 
