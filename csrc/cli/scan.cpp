@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <utility>
 
 #include "base/environment.h"
@@ -62,7 +63,7 @@ tools::ScanRequest request_from(Context& context, const Arguments& arguments) {
   for (const auto& [flag, value, is_attached] : arguments.in_order) {
     after_gpu = !is_attached && (flag == "gpu" || (after_gpu && flag.empty() && !looks_like_path(value)));
     if (flag == "gpu" || after_gpu) {
-      gpus = gpus ? cat(*gpus, flag.empty() ? ' ' : ',', value) : value;
+      gpus = gpus ? cat(*gpus, flag.empty() ? ' ' : '\n', value) : value;
     } else if (flag.empty()) {
       paths.push_back(value);
     }
@@ -75,6 +76,7 @@ tools::ScanRequest request_from(Context& context, const Arguments& arguments) {
 }
 
 int run_scan(Context& context, const Arguments& arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails as one to a full disk does
   const Output output(arguments);
   tools::ScanRequest request = request_from(context, arguments);
   request.ignored = output.ignored();
@@ -85,15 +87,13 @@ int run_scan(Context& context, const Arguments& arguments) {
     result = scan_files(context, request);
   }
   if (output.is_json()) {
-    Fields about = describe_targets(request);
-    about.push_back({"packages", describe_packages(request, result)});
-    Output::print_json(result.findings, about, {"files", result.files.size(), [&](size_t index) {
-                                                  return result.files[index].record(request);
-                                                }});
+    Output::print_json(
+        result.findings, describe_scan(request, result),
+        {"files", result.files.size(), [&](size_t index) { return result.files[index].record(request); }});
   } else {
     show_scan(request, result);
   }
-  return result.read_no_argument ? status_not_judged : exit_status(has_error(result.findings), /*judged_all=*/true);
+  return exit_status(result.found_fault, result.judged_all);
 }
 
 }  // namespace
@@ -106,7 +106,8 @@ Command scan_command() {
           0,
           any_number,
           with_output_flags({{"gpu", "LIST",
-                              "such as sm_90, 8.6, Hopper or 'A100, RTX 4090'; V100@535 gives one its own driver "
+                              "such as sm_90, 8.6, Hopper or 'A100, RTX 4090'; V100@535 gives one its own driver; or "
+                              "nvidia-smi's CSV, or a file that holds either "
                               "(default: this machine's)",
                               true},
                              {"driver", "VERSION", "such as 12.4 or 550.54.14 (default with --gpu: any)", true},

@@ -111,8 +111,15 @@ void show_findings(const std::vector<Finding>& digest) {
 
 std::string drivers_of(const tools::ScanRequest& request) {
   if (request.is_fleet) return "each GPU's driver";
-  if (!request.driver) return "any driver";
+  if (!request.driver) return "a driver that is new enough";
   return request.driver->cuda ? "a driver for CUDA " + request.driver->cuda->text() : request.driver->name();
+}
+
+std::string tally_of(const tools::ScanRequest& request, const tools::ScanResult& result) {
+  const size_t warnings = std::ranges::count(result.digest, Severity::warning, &Finding::severity);
+  return cat(counted(result.files.size(), "file"), " with device code, judged for ", drivers_of(request), ": ",
+             counted(std::ranges::count(result.digest, Severity::error, &Finding::severity), "error"),
+             warnings == 0 ? "" : " and " + counted(warnings, "warning"), '.');
 }
 
 }  // namespace
@@ -120,19 +127,23 @@ std::string drivers_of(const tools::ScanRequest& request) {
 void show_scan(const tools::ScanRequest& request, const tools::ScanResult& result) {
   const bool has_table = !result.files.empty() || (!request.lists_support && !result.rows.empty());
   if (!has_table) {
-    say("No device code was found.");
+    say(result.judged_all ? "No device code was found." : "No device code was found in what could be read.");
   } else if (request.lists_support) {
-    say("There is no GPU here, so these are the GPUs that each file supports. Name yours with --gpu.\n");
+    say(cat(request.misses_own_gpus ? "CUDA did not start" : "There is no GPU here",
+            ", so these are the GPUs that each file supports. Name yours with --gpu.\n"));
     show_table(support_rows(request, result.files));
   } else {
     show_table(verdict_rows(request, result));
   }
   show_findings(result.digest);
-  if (!has_table || request.lists_support) return;
-  const size_t warnings = std::ranges::count(result.digest, Severity::warning, &Finding::severity);
-  say(cat('\n', counted(result.files.size(), "file"), " with device code, judged for ", drivers_of(request), ": ",
-          counted(std::ranges::count(result.digest, Severity::error, &Finding::severity), "error"),
-          warnings == 0 ? "" : " and " + counted(warnings, "warning"), '.'));
+  if (!has_table) return;
+  say();
+  if (!request.lists_support) say(tally_of(request, result));
+  if (!result.judged_all) say("Not everything could be judged, for the reasons above.");
+  if (const auto& needed = result.needed_driver) {
+    say(cat("This code needs ", image::driver_named(needed->cuda), " or later, because of ",
+            printable(file_name(needed->file)), ". Give --driver to judge it for yours."));
+  }
 }
 
 }  // namespace gpushim::cli

@@ -18,6 +18,8 @@ constexpr size_t max_distinct_entries = 256;
 constexpr size_t max_samples = 16;
 constexpr size_t max_main_kernels = 3, max_counted_kernels = 256;
 constexpr int max_false_signatures = 256;
+// The linker pads between its inputs, by a few bytes. A whole block of zeros is what a crash leaves of a file.
+constexpr size_t max_padding = 4095;
 
 // Linking through nvcc adds a fatbin without kernels, and so does a .cu file of host code. Their cubins are smaller.
 constexpr uint64_t likely_kernels_cubin = 16 << 10;
@@ -139,14 +141,19 @@ const Group* Library::add(const Image& image, bool is_link_input) {
 }
 
 bool Library::read_fatbins(Bytes end_to_end, const Watch& watch, bool is_link_input) {
-  while (!damage_) {
-    // The linker pads between its inputs.
-    end_to_end.remove_prefix(std::min(end_to_end.find_first_not_of('\0'), end_to_end.size()));
+  for (const size_t size = end_to_end.size(); !damage_;) {
+    const size_t zeros = std::min(end_to_end.find_first_not_of('\0'), end_to_end.size());
+    if (zeros > max_padding || (zeros == size && size != 0)) {
+      note_damage(cat("it has ", zeros, " zero bytes where fatbins belong"));
+      break;
+    }
+    end_to_end.remove_prefix(zeros);
     if (end_to_end.empty()) return true;
+    const uint64_t claimed = fatbin_size(end_to_end).value_or(0);
     const Image image = parse_fatbin(end_to_end, peek_);
     const Group* group = add(image, is_link_input);
     if (damage_ || (watch && !watch(image, group))) break;
-    end_to_end.remove_prefix(*fatbin_size(end_to_end));
+    end_to_end.remove_prefix(std::min<uint64_t>(claimed, end_to_end.size()));
   }
   return false;
 }
@@ -178,10 +185,11 @@ void Library::search(Bytes bytes, const std::function<void(Bytes)>& done_with) {
     bytes.remove_prefix(hit != nullptr ? static_cast<const char*>(hit) - bytes.data() : std::min(stride, bytes.size()));
     if (hit == nullptr) continue;
     // Code that reads or writes fatbins holds the signature too.
+    const uint64_t claimed = std::min<uint64_t>(fatbin_size(bytes).value_or(0), bytes.size());
     const Image image = parse_fatbin(bytes);
     if (!image.error) add(image);
     misses = image.error ? misses + 1 : misses;
-    bytes.remove_prefix(image.error ? fatbin_signature.size() : *fatbin_size(bytes));
+    bytes.remove_prefix(image.error ? fatbin_signature.size() : claimed);
   }
 }
 

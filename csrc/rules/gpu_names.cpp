@@ -1,6 +1,7 @@
 #include "rules/gpu_names.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <span>
 
@@ -18,8 +19,8 @@ constexpr int first_future = 130, last_future = 199;
 constexpr std::string_view gaps = " \"'[]()_:-", list_separators = ",;/|&\n";
 
 // Matches whole words at the start of a text. Its first group is those words. A count may follow, as in "h100x8".
-Pattern leading(std::string_view words) {
-  return cat("^(", replace_all(words, " ", "[ _-]*"), ")([^a-z0-9.]|x[0-9]|$)").c_str();
+std::string leading(std::string_view words) {
+  return cat("^(", replace_all(words, " ", "[ _-]*"), ")([^a-z0-9.]|x[0-9]|$)");
 }
 
 UsageError not_a_gpu(std::string_view text) {
@@ -28,7 +29,8 @@ UsageError not_a_gpu(std::string_view text) {
   return UsageError(cat(in_quotes(trim(text)),
                         " is not a GPU; give an architecture (sm_90, 90 or 9.0), a name (V100, T4, A100, L40S, RTX "
                         "4090, H100, B200) or a generation (Hopper), separated by commas, spaces or semicolons. A "
-                        "driver follows an @, as in H100@550. The architectures are ",
+                        "driver follows an @, as in H100@550. nvidia-smi's CSV with its header will do too, and so "
+                        "will a file. The architectures are ",
                         join(archs)));
 }
 
@@ -54,11 +56,34 @@ struct Word {
   std::vector<int> archs = {};
 };
 
+// The longest name of a product or a generation that `text` starts with. Its size is 0 when there is none.
+Word leading_name(std::string_view text) {
+  struct Name {
+    Name(const Products& row, Word::Kind kind)
+        : pattern(leading(cat('(', row.pattern, ")(", name_endings, ")?")).c_str()),
+          word{0, kind, {row.archs.begin(), std::ranges::find(row.archs, 0)}} {}
+    Pattern pattern;
+    Word word;
+  };
+  static const auto names = [] {
+    std::deque<Name> all;
+    for (const Products& row : products) all.emplace_back(row, Word::product);
+    for (const Products& row : generations) all.emplace_back(row, Word::generation);
+    return all;
+  }();
+  Word best;
+  for (const Name& name : names) {
+    const auto found = name.pattern.find(text);
+    if (found && (*found)[1].size() > best.size) best = {(*found)[1].size(), name.word.kind, name.word.archs};
+  }
+  return best;
+}
+
 // The longest word of any kind that `text` starts with. Its size is 0 when there is none.
 Word leading_word(std::string_view text) {
   static const Pattern number =
-      leading("((sm|compute|compute capability|cc) )?([0-9][0-9]?[.]?[0-9])[af]?([+]ptx|-real|-virtual)?");
-  static const Pattern filler = leading(filler_words);
+      leading("((sm|compute|compute capability|cc) )?([0-9][0-9]?[.]?[0-9])[af]?([+]ptx|-real|-virtual)?").c_str();
+  static const Pattern filler = leading(filler_words).c_str();
   static const Pattern count("^([0-9]{1,3}(x| x )|x ?[0-9]+)");
   Word best;
   if (const auto found = count.find(text)) return {(*found)[1].size()};
@@ -68,14 +93,12 @@ Word leading_word(std::string_view text) {
     const bool is_future = (arch >= first_future && arch <= last_future) || (arch > 100 && !(*found)[2].empty());
     if (is_future || image::architecture_of(arch) != nullptr) return {(*found)[1].size(), Word::number, {arch}};
   }
-  const auto consider = [&](const Products& row, Word::Kind kind) {
-    const auto found = leading(cat('(', row.pattern, ")(ti|s)?")).find(text);
-    if (!found || (*found)[1].size() <= best.size) return;
-    best = {(*found)[1].size(), kind, {row.archs.begin(), std::ranges::find(row.archs, 0)}};
-  };
-  for (const Products& row : products) consider(row, Word::product);
-  for (const Products& row : generations) consider(row, Word::generation);
-  return best;
+  // People put a gap after the letter of a series, as in "H-100".
+  static const Pattern series("^(g?[a-z])[ _-]([0-9].*)");
+  const auto apart = series.find(text);
+  Word name = apart ? leading_name(cat((*apart)[1], (*apart)[2])) : leading_name(text);
+  name.size += apart && name.size != 0 ? 1 : 0;
+  return name.size > best.size ? name : best;
 }
 
 // Removes a driver and what leads up to it: an @, or the comma with which nvidia-smi puts its full version after a
@@ -90,10 +113,10 @@ std::optional<Driver> take_driver(std::string_view& text) {
   return parse_driver((*found)[1]);
 }
 
-// Removes a number that is joined to a product's name: its memory, as in "h100-80", or Slurm's count, as in "a100:4".
-// Drivers' numbers are higher.
+// Removes a number that is joined to a product's name: its memory, as in "h100-80", Slurm's count, as in "a100:4", or
+// part of a virtual GPU's profile, as in "h100-1-10cme". Drivers' numbers are higher.
 bool take_joined_number(std::string_view& text) {
-  static const Pattern joined("^([_:-][12]?[0-9]{1,2})([^a-z0-9.]|$)");
+  static const Pattern joined("^([_:-][12]?[0-9]{1,2}([abcq]|b4|cme)?)([^a-z0-9.]|$)");
   const auto found = joined.find(text);
   if (found) text.remove_prefix((*found)[1].size());
   return found.has_value();
@@ -103,6 +126,29 @@ bool take_joined_number(std::string_view& text) {
 bool qualifies(const Word& generation, const Word& product) {
   return generation.kind == Word::generation && product.kind == Word::product &&
          std::ranges::count(generation.archs, product.archs.back()) != 0;
+}
+
+// Whether a number without "sm_" may be something else than a GPU, given the words beside it in its item of a list.
+// `before` is the name before it, or else filler, which is empty at the start of the item.
+bool is_ambiguous(std::string_view spelling, int arch, const Word& before, const Word& after) {
+  static const Pattern plain("^([0-9.]+|[0-8][0-9]a)$");
+  if (!plain.find(spelling)) return false;
+  const bool is_dotted = contains(spelling, ".");
+  const image::Architecture* known = image::architecture_of(arch);
+  if (before.kind == Word::product || before.kind == Word::generation) {
+    // A CUDA version, as in "A100 12.0", or gigabytes, as in "H100 80".
+    const bool has_other_sense = is_dotted ? arch >= 100 : arch % 8 == 0 || known == nullptr;
+    return has_other_sense && before.archs != std::vector{arch};
+  }
+  if (is_dotted || before.kind == Word::number) return false;
+  // A series, as in "GeForce 50", or a count, as in "32 V100".
+  return before.size != 0 || (after.kind == Word::product && (known == nullptr || known->is_embedded));
+}
+
+UsageError ambiguous(std::string_view item, std::string_view number, int arch) {
+  return UsageError(cat("the ", number, " in ", in_quotes(trim(item)),
+                        " may be a GPU, or a size, a count or a version; write sm_", arch,
+                        " for a GPU, H100-80GB for memory, 8xH100 for a count or H100@12.4 for a driver"));
 }
 
 }  // namespace
@@ -115,21 +161,29 @@ std::vector<NamedGpu> parse_fleet(std::string_view text) {
   const std::string typed = as_plain_text(text);
   const std::string folded = lower(typed);
   std::vector<NamedGpu> fleet;
-  Word name;  // that is being read, and whose GPUs end `fleet`; filler between names
+  Word name;    // that is being read, and whose GPUs end `fleet`; filler between names
+  Word before;  // see is_ambiguous()
   for (std::string_view rest = folded; !rest.empty();) {
     const std::string_view as_typed = std::string_view(typed).substr(typed.size() - rest.size());
     if (const auto driver = name.kind != Word::filler ? take_driver(rest) : std::nullopt) {
       for (NamedGpu& gpu : std::span(fleet).last(name.archs.size())) gpu.driver = driver;
-      name = {};
+      before = name = {};
     } else if (name.kind == Word::product && take_joined_number(rest)) {
       continue;
     } else if (contains(gaps, rest.substr(0, 1)) || contains(list_separators, rest.substr(0, 1))) {
       if (contains(list_separators, rest.substr(0, 1))) name = {};
+      // "A100/80" may be one GPU.
+      if (contains(list_separators, rest.substr(0, 1)) && !rest.starts_with('/')) before = {};
       rest.remove_prefix(1);
     } else {
       Word word = leading_word(rest);
       if (word.size == 0) throw not_a_gpu(as_typed.substr(0, as_typed.find_first_of(list_separators)));
+      const std::string_view spelling = rest.substr(0, word.size);
       rest.remove_prefix(word.size);
+      if (word.kind == Word::number && is_ambiguous(spelling, word.archs[0], before, leading_word(trim(rest)))) {
+        throw ambiguous(typed, spelling, word.archs[0]);
+      }
+      if (word.kind != Word::filler || before.kind == Word::filler) before = word;
       if (word.kind == Word::filler || qualifies(word, name)) continue;
       if (qualifies(name, word)) fleet.resize(fleet.size() - name.archs.size());
       for (const int arch : word.archs)
@@ -139,14 +193,6 @@ std::vector<NamedGpu> parse_fleet(std::string_view text) {
   }
   if (fleet.empty()) throw not_a_gpu(typed);
   return fleet;
-}
-
-std::vector<int> parse_gpus(std::string_view text) {
-  std::vector<int> archs;
-  for (const NamedGpu& gpu : parse_fleet(text)) {
-    if (std::ranges::count(archs, gpu.arch) == 0) archs.push_back(gpu.arch);
-  }
-  return archs;
 }
 
 std::vector<int> named_architectures() {

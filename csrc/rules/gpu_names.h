@@ -25,8 +25,6 @@ struct NamedGpu {
 
 // A list such as "V100@535, Ampere, sm_90", in its order. A generation stands for each of its architectures.
 std::vector<NamedGpu> parse_fleet(std::string_view text);
-// The distinct architectures in such a list.
-std::vector<int> parse_gpus(std::string_view text);
 // Those of the products that are worth listing when no GPU is named.
 std::vector<int> named_architectures();
 // From the CUDA release that a driver supports, or from its own number.

@@ -36,7 +36,8 @@ inline constexpr auto products = std::to_array<Products>({
     {{70}, "g?v100s?|v100dx?|titan v|pg50[03]-216"},
     {{72}, "xavier"},
     {{75},
-     "t4g?|t10|t[456]00|t400e|t550|t[12]000|t1200|(gtx )?16[356]0|(rtx )?20[6-8]0|titan rtx|quadro rtx [3-8]000|"
+     "(rtx )?t(4g?|10)|grid rtx [68]000|t[456]00|t400e|t550|t[12]000|t1200|(gtx )?16[356]0|(rtx )?20[6-8]0|titan "
+     "rtx|quadro rtx [3-8]000|"
      "rtx 8000|"
      "mx[45]50|cmp [345]0hx|dgx display|matrox d-series d24[58]0"},
     {{80}, "a100[dx]?|a30x?|ax?800|rtx a800|pg50[69]-[0-9]{3}|cmp 170hx"},
@@ -50,6 +51,9 @@ inline constexpr auto products = std::to_array<Products>({
     {{120}, "(rtx )?50[5-9]0( d)?|(rtx )?pro ([1-6][05]00d?|500)|rtx 6000 d"},
     {{121}, "gb10|dgx spark|rtx spark( n1x)?|n1x"},
 });
+
+// What may follow any name. Letters before a virtual GPU's profile tell the boards of one chip apart, as in H100XM-80C.
+inline constexpr std::string_view name_endings = "ti|s|([cdlp]|d?x|x[lms])[_-][0-9]{1,3}([abcq]|b4|cme)?";
 
 // Without their embedded parts.
 inline constexpr auto generations = std::to_array<Products>({
@@ -67,12 +71,12 @@ inline constexpr auto generations = std::to_array<Products>({
 });
 
 // The rest of a name as nvidia-smi, Slurm and clouds print it: brands, forms, memory, a virtual GPU's share, a MIG
-// instance, an index, a UUID, sockets and the headings of columns.
+// instance, an index, a UUID and sockets.
 inline constexpr std::string_view filler_words =
     "nvidia|geforce|tesla|quadro|grid|jetson|agx|nano|nx|nvgpu|ti|super|boost|oem|se|v2|laptop|embedded|gpu|generation|"
     "workstation|server|edition|hgx|dgx|superchip|tensor core|mega|collectors|jhh special|"
-    "with|max-q|design|active|ac|lc|ls|h|sff|pcie|nvl[0-9]*|sxm[0-9]?|"
-    "dgxs|fhhl|hbm[0-9]e?|3e|[0-9]+[[:blank:]]?(g|gi?b|mib)|[0-9]+[cq]|[0-9]+-bit|[0-9]+-core blackwell rtx|"
-    "(mig )?[0-9]g[.][0-9]+gb|gpu[[:blank:]][0-9]+:|uuid: gpu-[0-9a-f-]{36}|s:[0-9,-]+|name|driver version";
+    "with|max-q|design|active|ac|lc|ls|dc|sff|pcie|nvl[0-9]*|nvl (36|72)|sxm[0-9]?|"
+    "dgxs|fhhl|hbm[0-9]e?|3e|[0-9]+[[:blank:]]?(g|gi?b|gb-h|mib)|[0-9]+[cq]|[0-9]+-bit|[0-9]+-core blackwell rtx|"
+    "(mig )?[0-9]g[.][0-9]+gb|gpu[[:blank:]][0-9]+:|uuid: gpu-[0-9a-f-]{36}|s:[0-9,-]+";
 
 }  // namespace gpushim::rules

@@ -183,9 +183,10 @@ Severity severity_of_jit(const LibraryVerdict& verdict) {
 Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict) {
   Finding finding = about(subject, verdict, "jit-only", severity_of_jit(verdict));
   const bool slow = finding.severity != Severity::note;
-  finding.summary = cat(name_in(subject), " has only ", verdict.ptx_size == 0 ? "Tile IR" : "PTX", " for ", subject.gpu,
-                        ", which the driver must compile",
-                        slow ? cat("; ", verdict.ptx_size / 1'000'000, " MB of it can look like a hang") : "");
+  finding.summary =
+      cat(verdict.fit == Fit::native ? "most of " : "", name_in(subject), " has only ",
+          verdict.ptx_size == 0 ? "Tile IR" : "PTX", " for ", subject.gpu, ", which the driver must compile",
+          slow ? cat("; ", verdict.ptx_size / 1'000'000, " MB of it can look like a hang") : "");
   const auto cache = environment("CUDA_CACHE_PATH");
   const bool uncached = sys::read_compile_cache().is_disabled;
   finding.details.push_back({"ptx_bytes", verdict.ptx_size});

@@ -18,6 +18,9 @@ using image::Verdict;
 // compute_50 beside 360 MB for later GPUs. The smallest share seen of a supported GPU is 1 in 37, in cuBLASLt.
 constexpr uint64_t stub_factor = 10'000;
 
+// Three quarters or more. A mere majority would be too little: vLLM keeps that much as PTX, for one kind of model.
+bool is_bulk(uint64_t size, uint64_t rest) { return size / 3 >= rest; }
+
 // The groups of a library against one target. `with_doubtful` counts those that may have no kernels.
 class LibraryOnGpu {
  public:
@@ -39,7 +42,7 @@ class LibraryOnGpu {
     return {library_, target_.arch, groups_, running};
   }
 
-  [[nodiscard]] std::optional<LibraryVerdict> judge() const {
+  [[nodiscard]] std::optional<LibraryVerdict> judge(Extent extent) const {
     if (groups_.empty()) return std::nullopt;
     LibraryVerdict whole{Verdict::unknown, Fit::wrong_arch};
     for (const Group* group : groups_) {
@@ -52,7 +55,8 @@ class LibraryOnGpu {
     whole.links_cubins = links_cubins();
     if (!is_usable(whole.fit)) return whole;
 
-    const OptionalFatbins optional_ones = optional_fatbins();
+    OptionalFatbins optional_ones = optional_fatbins();
+    if (extent == Extent::whole) optional_ones.limit_extras();
     std::optional<LibraryVerdict> failing;
     for (const Group* group : groups_) {
       const Fit own = fit_of(*group);
@@ -70,10 +74,30 @@ class LibraryOnGpu {
       failing->links_cubins = whole.links_cubins;
       failing->failing.push_back(group);
     }
-    return failing ? failing : whole;
+    if (failing) return failing;
+    // A library that dispatches may never ask for its PTX.
+    if (extent == Extent::whole && whole.overall == Verdict::native && is_mostly_jit() && !optional_ones.dispatches()) {
+      whole.overall = Verdict::jit;
+      whole.entries.clear();
+      for (const Group* group : groups_) {
+        if (fit_of(*group) == Fit::jit) include(*group, whole);
+      }
+    }
+    return whole;
+  }
+
+  // Of the fatbins that fit so.
+  [[nodiscard]] uint64_t size_of(Fit wanted) const {
+    uint64_t size = 0;
+    for (const Group* group : groups_) size += fit_of(*group) == wanted ? group->code_size : 0;
+    return size;
   }
 
  private:
+  [[nodiscard]] bool is_mostly_jit() const {
+    return size_of(Fit::jit) != 0 && is_bulk(size_of(Fit::jit), size_of(Fit::native));
+  }
+
   [[nodiscard]] bool links_cubins() const {
     return library_.is_device_linked() && std::ranges::any_of(library_.groups(), [&](const Group* group) {
              return group->is_link_input && fit(group->image, target_) == Fit::native;
@@ -145,13 +169,13 @@ bool fails(Verdict verdict) { return verdict == Verdict::partial || verdict == V
 
 }  // namespace
 
-std::optional<LibraryVerdict> judge(const Library& library, const Target& target) {
+std::optional<LibraryVerdict> judge(const Library& library, const Target& target, Extent extent) {
   if (library.damage()) return LibraryVerdict{};
-  auto sure = LibraryOnGpu(library, target, false).judge();
+  auto sure = LibraryOnGpu(library, target, false).judge(extent);
   if (std::ranges::all_of(library.groups(), &Group::has_kernels)) return sure;
 
   // A verdict stands if it holds whether or not the fatbins that could not be opened have kernels.
-  auto wider = LibraryOnGpu(library, target, true).judge();
+  auto wider = LibraryOnGpu(library, target, true).judge(extent);
   if (!sure) {
     if (fails(wider->overall)) wider->overall = Verdict::unknown;
     return wider;
@@ -162,14 +186,22 @@ std::optional<LibraryVerdict> judge(const Library& library, const Target& target
   return sure;
 }
 
-std::optional<image::Version> oldest_driver_for(const Library& library, int arch, image::Version floor) {
+OldestDrivers oldest_drivers_for(const Library& library, int arch, image::Version floor) {
   std::set<image::Version> candidates;
   for (const Entry& entry : library.all_entries()) candidates.insert(std::max(floor, need_of(entry).cuda));
+  OldestDrivers oldest;
   for (const image::Version driver : candidates) {
-    const auto verdict = judge(library, {arch, driver});
-    if (verdict && verdict->overall != Verdict::unrunnable && verdict->overall != Verdict::unknown) return driver;
+    const Target target{arch, driver};
+    const auto verdict = judge(library, target);
+    if (!verdict || verdict->overall == Verdict::unrunnable || verdict->overall == Verdict::unknown) continue;
+    if (verdict->fit != Fit::ptx_too_new && verdict->fit != Fit::form_too_new) {
+      return {oldest.for_bulk.value_or(driver), driver};
+    }
+    const LibraryOnGpu code(library, target, true);
+    const bool lacks_bulk = is_bulk(code.size_of(verdict->fit), code.size_of(Fit::native) + code.size_of(Fit::jit));
+    if (!oldest.for_bulk && !lacks_bulk) oldest.for_bulk = driver;
   }
-  return std::nullopt;
+  return oldest;
 }
 
 OptionalFatbins optional_fatbins(const Library& library, const Target& target) {

@@ -9,7 +9,7 @@ namespace gpushim::rules {
 
 struct LibraryVerdict {
   image::Verdict overall = image::Verdict::unknown;
-  image::Fit fit = image::Fit::unknown;    // of the code that decides the verdict
+  image::Fit fit = image::Fit::unknown;    // of the code that decides the verdict; `native` beside a bulk that is `jit`
   std::vector<image::Entry> entries = {};  // of that code: for `partial`, what fails
   uint64_t ptx_size = 0;                   // for `jit`
   // For `partial`, what fails. The groups are the library's own, and the caller may replace them by their kernels'
@@ -19,11 +19,20 @@ struct LibraryVerdict {
   bool links_cubins = false;  // it is device-linked, and an input has a cubin for this GPU, as NVIDIA's cudadevrt does
 };
 
-// Nothing when the library has no kernels.
-std::optional<LibraryVerdict> judge(const image::Library& library, const image::Target& target);
+// How much of a library has been read. Its fatbins are weighed by their sizes only if all are known.
+enum class Extent : uint8_t { sample, whole };
 
-// The oldest driver, of those from `floor` on, with which some of the library runs on that GPU.
-std::optional<image::Version> oldest_driver_for(const image::Library& library, int arch, image::Version floor);
+// Nothing when the library has no kernels.
+std::optional<LibraryVerdict> judge(const image::Library& library, const image::Target& target,
+                                    Extent extent = Extent::sample);
+
+// As the CUDA releases that they support. Nothing when no driver would do.
+struct OldestDrivers {
+  std::optional<image::Version> for_bulk;  // a minority of the kernels may still be too new for it
+  std::optional<image::Version> for_all;   // a newer one would gain nothing
+};
+// Of the drivers from `floor` on, for a whole library on that GPU.
+OldestDrivers oldest_drivers_for(const image::Library& library, int arch, image::Version floor);
 
 OptionalFatbins optional_fatbins(const image::Library& library, const image::Target& target);
 

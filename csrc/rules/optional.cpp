@@ -17,6 +17,7 @@ using image::Image;
 using image::Library;
 
 constexpr size_t min_sets_to_dispatch = 4;
+constexpr uint64_t max_extras_factor = 10;  // CV-CUDA, which needs sm_75, has 136 times what runs on sm_70
 constexpr size_t max_names = 256;
 constexpr size_t max_name_size = 4096;
 
@@ -58,7 +59,24 @@ std::set<int> archs_of(const Image& image) {
 OptionalFatbins::OptionalFatbins(const Library& library, int arch, std::vector<const Group*> groups,
                                  const std::vector<const Group*>& running)
     : library_(library), arch_(arch), groups_(std::move(groups)) {
-  for (const Group* group : running) running_.push_back(archs_of(group->image));
+  for (const Group* group : running) {
+    running_.push_back(archs_of(group->image));
+    running_size_ += group->code_size;
+  }
+}
+
+bool OptionalFatbins::is_for_newer_gpus(const Image& image) const {
+  const std::set<int> archs = archs_of(image);
+  return !archs.empty() && *archs.begin() > arch_ &&
+         std::ranges::any_of(running_, [&](const auto& wider) { return std::ranges::includes(wider, archs); });
+}
+
+void OptionalFatbins::limit_extras() {
+  uint64_t extras = 0;
+  for (const Group* group : groups_) {
+    if (is_for_newer_gpus(group->image) && !is_specialised(group->image.entries)) extras += group->code_size;
+  }
+  allows_extras_ = extras / max_extras_factor <= running_size_;
 }
 
 std::optional<bool> OptionalFatbins::includes(const Image& image, Fit fit, const Group* group) const {
@@ -70,14 +88,11 @@ std::optional<bool> OptionalFatbins::includes(const Image& image, Fit fit, const
              return entry.kind == image::Kind::cubin && entry.variant == image::Variant::plain && entry.arch > arch_;
            });
   }
-  const std::set<int> archs = archs_of(image);
-  const bool is_newer_subset =
-      !archs.empty() && *archs.begin() > arch_ &&
-      std::ranges::any_of(running_, [&](const auto& wider) { return std::ranges::includes(wider, archs); });
-  if (is_specialised(image.entries) || is_newer_subset || dispatches()) return true;
+  const bool is_extra = is_for_newer_gpus(image);
+  if (is_specialised(image.entries) || (is_extra && allows_extras_) || dispatches()) return true;
   if (group == nullptr) return false;
   if (!group->named_for_arch) group->named_for_arch.emplace(is_named_for_arch(*group, library_));
-  return *group->named_for_arch;
+  return is_extra ? group->named_for_arch->value_or(false) : *group->named_for_arch;
 }
 
 bool OptionalFatbins::dispatches() const {

@@ -12,6 +12,8 @@
 // One whose PTX would fit but is too new for the driver is optional only if the library dispatches and the fatbin has
 // plain cubins for newer GPUs, which shows that this one was left out on purpose. One that would fit, but is in a form
 // that the driver cannot read, is never optional.
+//
+// Fatbins for newer GPUs are extras only while they are not nearly all of the library: see limit_extras().
 #pragma once
 
 #include <set>
@@ -31,17 +33,24 @@ class OptionalFatbins {
   OptionalFatbins(const image::Library& library, int arch, std::vector<const image::Group*> groups,
                   const std::vector<const image::Group*>& running);
 
+  // Withdraws the excuse "for newer GPUs" if such code dwarfs what runs. What runs is then a helper, such as a piece of
+  // cuSOLVER that was linked in, and the library has dropped this GPU.
+  void limit_extras();
+
   // `group` is null for an image from outside the library's sections. Nothing when only unpacking could tell.
   [[nodiscard]] std::optional<bool> includes(const image::Image& image, image::Fit fit,
                                              const image::Group* group) const;
+  [[nodiscard]] bool dispatches() const;
 
  private:
-  [[nodiscard]] bool dispatches() const;
+  [[nodiscard]] bool is_for_newer_gpus(const image::Image& image) const;
 
   const image::Library& library_;
   int arch_;
   std::vector<const image::Group*> groups_;
   std::vector<std::set<int>> running_;
+  uint64_t running_size_ = 0;
+  bool allows_extras_ = true;
   mutable std::optional<bool> dispatches_;
 };
 

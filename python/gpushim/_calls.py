@@ -13,7 +13,7 @@ from . import _PACKAGE, _inside, _tools
 from ._records import Finding, Scan, ScannedFile
 
 Path = Union[str, bytes, "os.PathLike[str]"]
-Gpus = Union[str, bytes, float, Iterable["Gpus"]]
+Gpus = Union[Path, float, Iterable["Gpus"]]
 
 LONGEST_TIMEOUT = 86400
 
@@ -39,7 +39,7 @@ def scan(
         raise ValueError("the list of paths is empty")
     found = _tools.scan(this_python(), names, None if gpu is None else _gpus_as_text(gpu), driver, require)
     findings, files = map(Finding.from_dict, found["findings"]), map(ScannedFile.from_dict, found["files"])
-    return Scan(list(findings), list(files), found["gpus"], found["driver"], found["fleet"], found["packages"])
+    return Scan.from_dict({**found, "findings": list(findings), "files": list(files)})
 
 
 def load(
@@ -72,5 +72,5 @@ def _gpus_as_text(gpus: Gpus) -> str:
         return gpus.decode(errors="replace")
     if isinstance(gpus, str) or not isinstance(gpus, Iterable):
         return str(gpus)
-    parts = ",".join(map(_gpus_as_text, gpus))
-    return parts.replace(",", ".") if re.fullmatch(r"1?\d,\d", parts) else parts
+    parts = "\n".join(map(_gpus_as_text, gpus))
+    return parts.replace("\n", ".") if re.fullmatch(r"1?\d\n\d", parts) else parts

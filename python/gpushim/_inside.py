@@ -13,6 +13,7 @@ GIVEN_PATH = sys.path[:]
 if __name__ == "__main__":
     sys.path[:] = filter(None, sys.path)
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import json
@@ -30,14 +31,15 @@ def describe() -> dict[str, Any]:
     """The facts behind `struct Python` in csrc/tools/context.h."""
     path = [str(entry) for entry in sys.path]
     conda = [os.path.join(sys.prefix, "lib")] if os.path.isdir(os.path.join(sys.prefix, "conda-meta")) else []
+    # The rest of the path may be a home directory full of data.
+    sites = [entry for entry in path if _holds_packages(entry)]
     return {
         "executable": sys.executable,
         "version": sys.version.partition(" ")[0],
         "path": path,
         "prefixes": [sys.prefix, sys.base_prefix],
         "package_directories": _package_directories(path),
-        # The rest of the path may be a home directory full of data.
-        "scan_directories": [entry for entry in path if _holds_packages(entry)] + conda,
+        "scan_directories": sites + conda + _editable_installs(sites),
         "torch": find_torch(),
     }
 
@@ -65,6 +67,80 @@ def _holds_packages(directory: str) -> bool:
         return any(name.endswith(".dist-info") for name in os.listdir(directory)) or directory.endswith("-packages")
     except OSError:
         return False
+
+
+def _lines_of(*path: str) -> list[str]:
+    try:
+        with open(os.path.join(*path), encoding="utf-8", errors="surrogateescape") as file:
+            return file.read().splitlines()
+    except OSError:
+        return []
+
+
+def _entries_in(directory: str) -> list[str]:
+    try:
+        return [os.path.join(directory, name) for name in sorted(os.listdir(directory)) if not name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _editable_installs(sites: list[str]) -> list[str]:
+    """Each install's .dist-info directory, which names the package, is followed by the places of its code."""
+    developed, described = [], []
+    for entry in (entry for site in sites for entry in _entries_in(site)):
+        if entry.endswith(".egg-link"):  # from `setup.py develop`
+            developed += [each for folder in _lines_of(entry)[:1] for each in _importable_in(folder)]
+        elif entry.endswith(".dist-info") and (checkout := _checkout_of(entry)):
+            described += [entry, *_code_of_editable(entry, checkout)]
+    return developed + described
+
+
+def _checkout_of(info: str) -> str | None:
+    try:
+        origin = json.loads("".join(_lines_of(info, "direct_url.json")))
+        if not origin["dir_info"]["editable"]:
+            return None
+        from urllib.parse import unquote, urlsplit  # slow to import, and seldom needed
+
+        return os.path.realpath(unquote(urlsplit(origin["url"]).path, errors="surrogateescape"))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _code_of_editable(info: str, checkout: str) -> list[str]:
+    """What Python would import, since the rest of a checkout may hold data, and stale builds for other GPUs."""
+    places: list[str] = []
+    for name in filter(str.isidentifier, _lines_of(info, "top_level.txt")):
+        # This asks the install's import hook, if it has one, and imports nothing.
+        with contextlib.suppress(Exception):
+            spec = importlib.util.find_spec(name)
+            places += (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    places = [each for each in places if os.path.exists(each) and _is_within(each, checkout)]
+    if places:
+        return [each for each in places if not each.endswith(".py")]
+    site = os.path.dirname(info)
+    links = [name for row in _lines_of(info, "RECORD") if (name := row.partition(",")[0]).endswith(".pth")]
+    folders = [os.path.join(site, line) for link in links for line in _lines_of(site, link) if line.strip()]
+    if places := [each for folder in folders for each in _importable_in(folder)]:
+        return places
+    # A hook such as meson-python's rebuilds when it is asked, and keeps its libraries in a build directory.
+    return [each for each in _entries_in(checkout) if _may_hold_build(each)]
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(f"{folder}/")
+
+
+def _may_hold_build(path: str) -> bool:
+    is_environment = any(os.path.exists(os.path.join(path, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+    return os.path.isdir(path) and not is_environment
+
+
+def _importable_in(folder: str) -> list[str]:
+    """In a project's top directory, only an __init__.py tells a package from its other directories."""
+    is_top = any(os.path.exists(os.path.join(folder, name)) for name in ("pyproject.toml", "setup.py"))
+    mark = "__init__.py" if is_top else "."
+    return [each for each in _entries_in(folder) if os.path.exists(each if each.endswith(".so") else f"{each}/{mark}")]
 
 
 def _package_directories(path: list[str]) -> list[str]:

@@ -122,6 +122,8 @@ class Scan(Record):
     driver: str | None
     fleet: list[dict[str, Any]] = field(default_factory=list)
     packages: list[dict[str, Any]] = field(default_factory=list)
+    needed_driver: dict[str, Any] | None = None
+    judged_all: bool = True
 
 
 class CheckError(RuntimeError):

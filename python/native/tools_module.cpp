@@ -5,13 +5,13 @@
 #include "base/usage_error.h"
 #include "convert.h"
 #include "findings/status.h"
-#include "rules/gpu_names.h"
 #include "system/library_file.h"
 #include "tools/child.h"
 #include "tools/ignore.h"
 #include "tools/libraries.h"
 #include "tools/load.h"
 #include "tools/machine.h"
+#include "tools/scan/fleet.h"
 #include "tools/scan/scan.h"
 
 namespace py = pybind11;
@@ -48,9 +48,8 @@ Value scan(const Given& given) {
   const tools::ScanResult result = scan_files(context, request);
   Value::List files;
   for (const tools::ScannedFile& file : result.files) files.emplace_back(file.record(request));
-  Fields answer = describe_targets(request);
+  Fields answer = describe_scan(request, result);
   answer.push_back({"findings", to_records(result.findings)});
-  answer.push_back({"packages", describe_packages(request, result)});
   answer.push_back({"files", std::move(files)});
   return answer;
 }
@@ -89,6 +88,14 @@ Value ask_program(const Given& given) {
   return Value::List{child.status, child.out + child.err};
 }
 
+Value parse_gpus(const Given& given) {
+  std::vector<int> archs;
+  for (const rules::NamedGpu& gpu : tools::read_fleet(given.at(0).text())) {
+    if (std::ranges::count(archs, gpu.arch) == 0) archs.push_back(gpu.arch);
+  }
+  return archs;
+}
+
 Value runs_on(const Given& given) {
   const auto entry = image::entry_named(given.at(0).text());
   if (!entry) throw UsageError(given[0].text() + " is not a name such as sm_90a or compute_80");
@@ -118,7 +125,7 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
     {"explain_load_error", explain_load_error},
     {"probe", probe},
     {"ask_program", ask_program},
-    {"parse_gpus", [](const Given& given) -> Value { return rules::parse_gpus(given.at(0).text()); }},
+    {"parse_gpus", parse_gpus},
     {"runs_on", runs_on},
     {"stamp", stamp},
     {"ignores", ignores},

@@ -103,11 +103,32 @@ def test_packages_that_work_get_no_error(requirement, fleet, row, named):
         ("sgl-kernel==0.1.9", "RTX 5090"),
         ("fbgemm-gpu==1.7.0", "B300"),
         ("bitsandbytes==0.50.2", "B200@535"),
+        ("mlx-cuda-12==0.32.5", "V100"),
     ],
 )
 def test_packages_that_do_not_work_get_one(requirement, gpu):
     scanned = Scanned(wheel(requirement), f"--gpu={gpu}")
     assert (scanned.status, scanned.row(requirement.partition("=")[0].replace("-", "_"))) == (1, ["unrunnable"])
+
+
+def test_the_solver_that_cvcuda_links_is_no_support_for_a_gpu_that_it_dropped():
+    scanned = Scanned(wheel("cvcuda-cu12==0.19.0"), "--gpu=V100,T4", "--require=native")
+    assert (scanned.status, scanned.row("cvcuda_cu12")) == (1, ["partial", "native"])
+
+
+def test_pycolmaps_dense_stereo_is_ptx_on_blackwell():
+    scanned = Scanned(wheel("pycolmap-cuda12==4.2.1"), "--gpu=H100@580,B200@580,RTX 5090@580,B200@570")
+    assert (scanned.status, scanned.row("pycolmap_cuda12")) == (0, ["native", "jit", "jit", "partial"])
+    assert scanned.json["packages"][0]["oldest_driver"] == 575
+
+
+def test_openmm_needs_a_driver_as_new_as_its_nvrtc():
+    wheels = [wheel("openmm-cuda-12==8.6.1"), wheel("nvidia-cuda-nvrtc-cu12==12.9.86")]
+    scanned = Scanned(*wheels, "--gpu=H100@535,H100@550,H100@575")
+    assert scanned.row("openmm_cuda_12") == ["unrunnable", "unrunnable", "run time"]
+    assert set(scanned.loud) == {("error", "ptx-too-new", "libOpenMMCUDA.so")}
+    assert "nvidia_cuda_nvrtc_cu12 12.9.86" in scanned.findings[0]["summary"]
+    assert scanned.json["packages"][0]["oldest_driver"] == 575
 
 
 def test_cutensors_stub_is_no_support_for_a_gpu_that_it_dropped():

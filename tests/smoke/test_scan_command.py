@@ -110,6 +110,11 @@ def test_on_a_machine_without_one_it_lists_what_each_file_supports(tmp_path):
     result = cli("scan", "libk.so", cwd=tmp_path, LD_LIBRARY_PATH=SELFTEST, STAND_IN_FAIL="cuInit=100")
     assert result.status == 0
     assert "libk.so  sm_80,86,89,90  sm_100,103,107\n" in result.stdout
+    broken = cli("scan", "libk.so", cwd=tmp_path, LD_LIBRARY_PATH=SELFTEST, STAND_IN_FAIL="cuInit=803")
+    assert (broken.status, broken.stdout.startswith("CUDA did not start")) == (2, True)
+    library_holding(tmp_path / "libnew.so", fatbin(("future", 90, 8)))
+    unknown = cli("scan", "libnew.so", cwd=tmp_path, LD_LIBRARY_PATH=SELFTEST, STAND_IN_FAIL="cuInit=100")
+    assert (unknown.status, "cannot be told" in unknown.stdout) == (2, True)
 
 
 @pytest.mark.parametrize(

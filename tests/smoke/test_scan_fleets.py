@@ -23,7 +23,8 @@ def site(tmp_path_factory):
     ("gpu", "fails", "works", "code"),
     [
         ("B200", "565", "570", "driver-too-old"),
-        ("B300", "570", "575", "driver-too-old"),
+        ("B300", "575", "580", "driver-too-old"),
+        ("GB10", "12.9", "13.0", "driver-too-old"),
         ("RTX 5090", "12.4", "12.8", "driver-too-old"),
         ("V100", "590.48.01", "580.178.04", "driver-too-new"),
         ("V100", "640", "580", "driver-too-new"),
@@ -39,7 +40,7 @@ def test_a_driver_that_cannot_drive_the_gpu(site, gpu, fails, works, code):
 
 
 def test_a_generation_leaves_out_the_models_that_came_after_its_driver(site):
-    for words in (["--gpu=Blackwell@570"], ["--gpu=Blackwell", "--driver=12.8"]):
+    for words in (["--gpu=Blackwell@570"], ["--gpu=Blackwell@575"], ["--gpu=Blackwell", "--driver=12.8"]):
         scanned = Scanned(site / "twelve", *words)
         assert (scanned.json["gpus"], scanned.said) == (["sm_100", "sm_120"], [])
     assert len(Scanned(site / "twelve", "--gpu=Blackwell@580").json["gpus"]) == 4
@@ -74,12 +75,49 @@ def test_the_json_of_a_fleet(site):
         "(V100)@driver 535/(H100@550)",
         '"Tesla V100-SXM2-16GB","535.183.01"\nH100 (550.54.15)',
         "Tesla V100-SXM2-16GB, 535.183.01\nNVIDIA H100 80GB HBM3, 550.54.15\nNVIDIA H100 80GB HBM3, 550.54.15\n",
+        "index, driver_version, memory.total [MiB], name\n0, 535.183.01, 16384 MiB, Tesla V100-SXM2-16GB\n"
+        "0, 550.54.15, 81559 MiB, NVIDIA H100 80GB HBM3\n",
+        "driver_version, compute_cap, name\n535.183.01, [N/A], Tesla V100-SXM2-16GB\n550.54.15, 9.0, NVIDIA Z1\n",
+        # Without a header: a temperature, a power state, a clock, and the power drawn and allowed.
+        "35, P4, 1080, 535.183.01, Tesla V100-SXM2-16GB, 300.00\n80, P0, 1980, 550.54.15, NVIDIA H100 PCIe, 412.33",
+        "535.183.01, V100\n550.54.15, H100",
+        # srun -l, and then pdsh.
+        " 0: name, driver_version\n80: name, driver_version\n 0: Tesla V100-PCIE-32GB, 535.183.01\n"
+        "80: NVIDIA H100 NVL, 550.54.15",
+        "a100: Tesla V100-PCIE-32GB, 535.183.01\ngpu-07.example: 3, NVIDIA H100 NVL, 00000000:3B:00.0, 550.54.15, [N/A]",
         "\ufeffname;driver_version\r\nTesla V100-SXM2-16GB;535.183.01\r\nNVIDIA H100 PCIe;550.120\r\n",
     ],
 )
 def test_a_fleet_as_lists_and_nvidia_smi_write_it(site, fleet):
     found = Scanned(site, f"--gpu={fleet}").json["fleet"]
     assert [(each["arch"], each["branch"]) for each in found] == [("sm_70", 535), ("sm_90", 550)]
+
+
+def test_a_fleet_from_a_file_or_a_pipe(site, tmp_path):
+    text = "\ufeffdriver_version\tname\r\n\t\r\n535.183.01\tTesla V100-SXM2-16GB\r\n550.54.15\tNVIDIA H100\r\n"
+    (tmp_path / "my nodes.csv").write_text(text)
+    (tmp_path / "T4").write_text("B200")
+    for value in ("my nodes.csv", "@my nodes.csv", "-", "/dev/stdin"):
+        scanned = Scanned(site, f"--gpu={value}", "--gpu=T4", cwd=tmp_path, input=text)
+        assert [(each["arch"], each["branch"]) for each in scanned.json["fleet"]] == [
+            ("sm_70", 535),
+            ("sm_90", 550),
+            ("sm_75", None),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"n1: NVIDIA H100, 550.54.15\nn2: NVIDIA-SMI has failed\n", "nodes.csv: 'n2: NVIDIA-SMI has failed' is not"),
+        (b"name, driver_version\n", "nodes.csv names no GPU"),
+        ("H100".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_no_node_of_a_file_is_dropped(site, tmp_path, content, cause):
+    (tmp_path / "nodes.csv").write_bytes(content)
+    result = cli("scan", site, "--gpu=nodes.csv", cwd=tmp_path)
+    assert (result.status, cause in result.stderr) == (2, True), result
 
 
 @pytest.mark.parametrize(
@@ -91,6 +129,10 @@ def test_a_fleet_as_lists_and_nvidia_smi_write_it(site, fleet):
         (["--gpu=H100@"], "is not a driver"),
         (["--gpu=H100@latest"], "'latest' is not a driver"),
         *(([f"--gpu=H100{gap}550"], "as in H100@550") for gap in " :-"),
+        (["--gpu=NVIDIA H100, 550"], "as in H100@550"),
+        (["--gpu=NVIDIA H100, 35"], "keep the header"),
+        (["--gpu=H100, 550.54.15, MI300X"], "'MI300X' is not a GPU"),
+        (["--gpu", "H100", "80"], "write sm_80"),
         (["--gpu=H100+"], "is not a GPU"),
         (["--gpu=@550"], "is not a GPU"),
         (["--gpu=H100@550@580"], "is not a GPU"),
@@ -113,12 +155,12 @@ def test_a_driver_from_the_future_is_not_taken_for_the_newest_known(tmp_path):
     for name, isa in [("known", (9, 5)), ("later", (9, 7))]:
         library_holding(tmp_path / f"lib{name}.so", fatbin(("ptx", 80, 1000), version=isa))
     scanned = Scanned(tmp_path, "--gpu=H100", "--driver=640")
-    assert (scanned.verdicts("sm_90"), scanned.status) == ({"libknown.so": "jit", "liblater.so": "unknown"}, 0)
+    assert (scanned.verdicts("sm_90"), scanned.status) == ({"libknown.so": "jit", "liblater.so": "unknown"}, 2)
     assert scanned.json["driver"] is None
     assert Scanned(tmp_path, "--gpu=H100", "--driver=620").of("liblater.so") == ["unrunnable"]
 
 
 def test_a_gpu_from_the_future_is_unknown(site):
     scanned = Scanned(site / "twelve", "--gpu=sm_130,sm_125,Rubin")
-    assert (scanned.of("libk.so"), scanned.status) == (["unknown", "unknown", "native"], 0)
+    assert (scanned.of("libk.so"), scanned.status) == (["unknown", "unknown", "native"], 2)
     assert "newer than this release" in scanned.findings[0]["details"]["why"]

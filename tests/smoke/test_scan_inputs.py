@@ -13,19 +13,12 @@ import pytest
 from support.device_code import COMPRESSED, cuda_library, cuda_object, fatbin, image, library_holding, place
 from support.libraries import library
 from support.process import AS_A_USER, COMMAND, cli, run
-from support.scanning import Scanned
+from support.scanning import Scanned, wheel
 
 
 @pytest.fixture(scope="module")
 def good(tmp_path_factory):
     return cuda_library(tmp_path_factory.mktemp("good") / "libgood.so", "sm_80+sm_90")
-
-
-def wheel(path, members, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(path, "w", method) as archive:
-        for name, data in {**members, "k2-1.24.4.dist-info/RECORD": ""}.items():
-            archive.writestr(name, data)
-    return path
 
 
 def test_a_wheel_is_judged_by_its_binaries(tmp_path, good):
@@ -105,7 +98,7 @@ def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
     for name, data in contents.items():
         (tmp_path / name).write_bytes(data)
     scanned = Scanned(tmp_path, "--gpu=90")
-    assert (scanned.status, scanned.verdicts("sm_90")) == (0, {"libgood.so": "native"})
+    assert (scanned.status, scanned.verdicts("sm_90")) == (2, {"libgood.so": "native"})
     causes = {
         **dict.fromkeys(["cut.so", "cut.fatbin", "cut.cubin", "cut.a", "cut.whl"], "truncated"),
         **dict.fromkeys(["fifo.so", "fifo.whl"], "not a regular file"),
@@ -133,9 +126,12 @@ def test_a_file_or_directory_without_permission_is_named(tmp_path, good):
 def test_the_status_when_named_files_are_at_fault(tmp_path, good):
     (tmp_path / "notes.txt").write_text("notes")
     (tmp_path / "cut.so").write_bytes(good.read_bytes()[:5000])
+    (tmp_path / "model.engine").write_text("of an unknown kind")
+    place(good, tmp_path / "secret.so").chmod(0)
     statuses = {("notes.txt",): 2, (good, "notes.txt"): 0, (good, "cut.so"): 1, (good, "typo.so"): 2}
+    statuses |= {(good, "secret.so"): 2, (good, "model.engine"): 2, ("cut.so", "secret.so"): 1}
     for names, status in statuses.items():
-        result = cli("scan", *names, "--gpu=90", cwd=tmp_path)
+        result = run(*AS_A_USER, *COMMAND, "scan", *names, "--gpu=90", cwd=tmp_path)
         assert (result.status, names[-1] in result.stdout + result.stderr) == (status, True)
 
 
@@ -232,8 +228,9 @@ def test_an_archive_that_is_not_opened_is_named_and_fails_a_gate(name, tmp_path,
     (tmp_path / name).write_bytes(b"packed")
     listed, gated = Scanned(tmp_path, "--gpu=90"), Scanned(tmp_path, "--gpu=90", "--require=native")
     assert (listed.status, listed.said) == (0, [("warning", "invalid-image", name)])
-    assert (gated.status, gated.said) == (1, [("error", "invalid-image", name)])
-    assert Scanned(good, tmp_path / name, "--gpu=90").said == listed.said
+    assert (gated.status, gated.said) == (2, [("error", "invalid-image", name)])
+    named = Scanned(good, tmp_path / name, "--gpu=90")
+    assert (named.status, named.said) == (2, listed.said)
     assert "unpack it" in gated.findings[0]["help"]
 
 
@@ -242,7 +239,7 @@ def test_a_file_that_there_is_no_memory_for_is_named_and_fails_a_gate(tmp_path, 
     os.truncate(place(good, tmp_path / "libhuge.so"), 2 << 30)
     for limit, status, named in [
         ("unlimited", 0, []),
-        (1 << 30, 1, ["libhuge.so cannot be read: Cannot allocate memory"]),
+        (1 << 30, 2, ["libhuge.so cannot be read: Cannot allocate memory"]),
     ]:
         result = run("prlimit", f"--as={limit}", *COMMAND, "scan", tmp_path, "--gpu=90", "--require=native", "--json")
         assert (result.status, [each["summary"] for each in result.json()["findings"]]) == (status, named)

@@ -74,7 +74,7 @@ def test_a_small_helper_with_ptx_does_not_make_a_package_run(tmp_path, helper_si
     assert (severity, "no-kernel-image", "libops.so") in Scanned(tmp_path, "--gpu=120").said
 
 
-@pytest.mark.parametrize(("ptx_size", "verdicts"), [(5000, ["unrunnable"] * 2), (MB, ["unrunnable", "jit"])])
+@pytest.mark.parametrize(("ptx_size", "verdicts"), [(5000, ["unrunnable"] * 2), (MB, ["unrunnable", "partial"])])
 def test_a_stub_with_ptx_does_not_make_a_library_run(tmp_path, ptx_size, verdicts):
     kernels = fatbin(("cubin", 75, 100 * MB), ("ptx", 100, 100 * MB), version=(8, 8), flags=LZ4)
     stub = fatbin(("ptx", 50, ptx_size), ("ptx", 75, ptx_size), ("ptx", 100, ptx_size), version=(8, 8), flags=LZ4)
@@ -97,6 +97,72 @@ def test_a_library_that_calls_nvrtc_may_do_without_its_kernels(tmp_path, source,
     assert Scanned(site, "--gpu=V100,T4").row("pkg") == row
     assert Scanned(site, "--gpu=T4").status == (0 if source else 1)
     assert Scanned(site, "--gpu=T4", "--require=runnable").status == Scanned(site, "--gpu=T4@550").status == 1
+
+
+@pytest.mark.parametrize(("newer", "verdict"), [(5 * MB, "native"), (50 * MB, "partial")])
+def test_a_small_fatbin_that_fits_does_not_excuse_the_bulk_of_a_library(tmp_path, newer, verdict):
+    data = fatbin(("cubin", 70, MB), ("cubin", 80, MB)) + fatbin(("cubin", 80, newer))
+    scanned = Scanned(library_holding(tmp_path / "libk.so", data), "--gpu=V100,A100", "--require=native")
+    assert (scanned.of("libk.so"), scanned.status) == ([verdict, "native"], verdict != "native")
+
+
+@pytest.mark.parametrize(("size", "verdict", "oldest"), [(MB, "native", 525), (12 * MB, "jit", 575)])
+def test_a_library_that_is_mostly_ptx_is_compiled_and_needs_the_driver_for_that(tmp_path, size, verdict, oldest):
+    (tmp_path / "pkg").mkdir()
+    bulk = fatbin(("cubin", 90, size), ("ptx", 90, size), version=(8, 8), flags=LZ4)
+    library_holding(tmp_path / "pkg/libk.so", bulk + fatbin(("cubin", 90, MB), ("cubin", 100, MB), flags=LZ4))
+    scanned = Scanned(package(tmp_path), "--gpu=H100@580,B200@570,B200@580")
+    assert scanned.row("pkg") == ["native", "partial", verdict]
+    assert scanned.json["packages"][0]["oldest_driver"] == oldest
+    compiled = [each["summary"] for each in scanned.findings if each["code"] == "jit-only"]
+    assert [text.startswith("most of libk.so has only PTX") for text in compiled] == [True] * (verdict == "jit")
+
+
+@pytest.fixture(scope="module")
+def nvrtc(tmp_path_factory):
+    source = defining("nvrtcCompileProgram", "nvrtcGetPTX", "nvrtcGetCUBIN")
+    banner = 'const char banner[] = "Cuda compilation tools, release 12.9, V12.9.86";'
+    return library(tmp_path_factory.mktemp("nvrtc") / "libnvrtc.so.12", source + banner)
+
+
+@pytest.mark.parametrize(("size", "cell", "status"), [(10 * MB, "partial", 0), (100 * MB, "unrunnable", 1)])
+def test_calling_nvrtc_does_not_excuse_a_large_library(tmp_path, nvrtc, size, cell, status):
+    (tmp_path / "blob").write_bytes(fatbin(("cubin", 75, size)))
+    kernels = f'asm(".section .nv_fatbin,\\"a\\"; .incbin \\"{tmp_path}/blob\\"; .previous");'
+    library(tmp_path / "site/pkg/libk.so", kernels + calling("nvrtcCompileProgram"), links=[nvrtc])
+    scanned = Scanned(package(tmp_path / "site"), "--gpu=V100")
+    assert (scanned.row("pkg"), scanned.status) == ([cell], status)
+
+
+def test_ptx_from_an_nvrtc_that_is_newer_than_the_driver(tmp_path, nvrtc):
+    place(nvrtc, tmp_path / "nvidia_cuda_nvrtc_cu12/libnvrtc.so.12")
+    library(tmp_path / "ptx/libk.so", calling("nvrtcGetPTX"), links=[nvrtc])
+    both = "void nvrtcGetPTX(void), nvrtcGetCUBIN(void); void f(void) { nvrtcGetPTX(); nvrtcGetCUBIN(); }"
+    library(tmp_path / "cubin/libk.so", both, links=[nvrtc])
+    for name in ("nvidia_cuda_nvrtc_cu12", "ptx", "cubin"):
+        package(tmp_path, name)
+    scanned = Scanned(tmp_path, "--gpu=H100@550,H100@575")
+    assert (scanned.row("ptx"), scanned.row("cubin")) == (["unrunnable", "run time"], ["run time"] * 2)
+    assert (scanned.status, scanned.loud) == (1, [("error", "ptx-too-new", "libk.so")])
+    assert scanned.findings[0]["help"].startswith("install nvidia-cuda-nvrtc-cu12 12.4 or older")
+    assert {each["package"]: each["oldest_driver"] for each in scanned.json["packages"]}["ptx 1"] == 575
+    assert Scanned(tmp_path, "--gpu=H100").json["needed_driver"]["branch"] == 575
+
+
+def test_without_a_driver_it_says_which_is_needed(tmp_path):
+    built_by(tmp_path / "pkg/libk_cuda124.so", (8, 4), 80)
+    built_by(tmp_path / "pkg/libk_cuda132.so", (9, 2), 80)
+    package(tmp_path)
+    assert Scanned(tmp_path, "--gpu=H100").json["needed_driver"]["branch"] == 550  # the older build will do
+    loose = built_by(tmp_path / "libops.so", (9, 2), 80)
+    assert Scanned(tmp_path, "--gpu=H100").json["needed_driver"] == {
+        "driver": "13.2",
+        "branch": 595,
+        "file": str(loose),
+    }
+    assert "needs driver 595 or later, because of libops.so" in cli("scan", tmp_path, "--gpu=H100").stdout
+    assert "needs driver 580 or later" in cli("scan", tmp_path, "--gpu=A100").stdout
+    assert "needs driver" not in cli("scan", tmp_path, "--gpu=H100", "--driver=595").stdout
 
 
 def test_a_bundled_library_does_not_make_a_package_run(tmp_path):

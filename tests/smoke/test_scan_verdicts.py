@@ -123,7 +123,7 @@ def test_a_library_is_judged_as_a_whole(tmp_path, parts, expected):
     severities = {"unrunnable": "error", "partial": "warning", "unknown": "warning", "jit": "note"}
     said = {finding["details"]["arch"]: finding["severity"] for finding in scanned.findings}
     assert said == {f"sm_{gpu}": severities[verdict] for gpu, verdict in expected.items() if verdict != "native"}
-    assert scanned.status == ("error" in said.values())
+    assert scanned.status == (1 if "error" in said.values() else 2 if "unknown" in expected.values() else 0)
 
 
 @pytest.mark.parametrize("flags", [COMPRESSED, (*COMPRESSED, "--compress-mode=speed")], ids=["zstd", "lz4"])
@@ -142,9 +142,9 @@ def test_without_zstd_what_needs_a_payload_is_unknown(tmp_path):
     file = cuda_library(tmp_path / "libk.so", cuda_object("sm_75", *COMPRESSED, kernel="softmax"))
     assert Scanned(file, "--gpu", "90").of("libk.so") == ["unrunnable"]
     scanned = Scanned(file, "--gpu", "90", LD_LIBRARY_PATH=hollow)
-    assert (scanned.status, scanned.of("libk.so")) == (0, ["unknown"])
+    assert (scanned.status, scanned.of("libk.so")) == (2, ["unknown"])
     assert scanned.findings[0]["details"]["why"] == "libzstd.so.1 is not installed"
-    assert Scanned(file, "--gpu", "90", "--require", "runnable", LD_LIBRARY_PATH=hollow).status == 1
+    assert Scanned(file, "--gpu", "90", "--require", "runnable", LD_LIBRARY_PATH=hollow).status == 2
 
 
 def test_fatbins_without_kernels_count_for_nothing(tmp_path):

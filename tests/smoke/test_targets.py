@@ -76,6 +76,45 @@ def test_names_as_schedulers_and_data_sheets_write_them():
     assert evaluate("parse_gpus", *expected) == expected
 
 
+def test_a_gap_after_the_letter_of_a_series():
+    expected = {text: [90] for text in ["H-100", "NVIDIA H 100", "h_100 80GB", "GH-200", "8x H-100"]}
+    expected |= {"A-100": [80], "V 100": [70], "T-4, L-40S": [75, 89], "GB 200 NVL 72": [100], "A 100 H 100": [80, 90]}
+    assert evaluate("parse_gpus", *expected) == expected
+
+
+def test_a_number_that_may_be_no_gpu_is_refused():
+    doubtful = ["H100 80", "H100 PCIe (80)", "H100/80", "V100 32", "GH200 120", "H200 141", "Hopper 80", "A100 12.0"]
+    doubtful += ["T4 11.0", "H100 13.0", "RTX 5000 Ada 32A", "GeForce 50", "NVIDIA 100", "32 V100", "72 B200"]
+    for text, result in evaluate("parse_gpus", *doubtful).items():
+        assert "may be a GPU, or a size, a count or a version" in result["error"], text
+    clear = {"H100, 80": [90, 80], "H100 sm_80": [90, 80], "H100 8.0": [90, 80], "A100 80": [80], "5090 12.0": [120]}
+    assert evaluate("parse_gpus", *clear) == clear
+
+
+def test_virtual_gpus_are_read_as_their_chips():
+    """Each stem in the driver's list, with each form of profile."""
+    stems = {
+        61: "GRID P40",
+        70: "GRID V100D; GRID V100DX; GRID V100L; GRID V100S",
+        75: "GRID T4; GRID RTX T4; GRID RTX T10; GeForce RTX T10x; GRID RTX6000; GRID RTX8000P",
+        80: "GRID A100; GRID A100X; GRID A100D; GRID A100DX; NVIDIA A30; GRID A800; GRID A800D; GRID A800DX",
+        86: "A2; A10; A10G; A10M; A16; A40; RTXA5000; RTXA5500; RTXA6000",
+        89: "L2; L4; L20; L40; L40G; L40S; RTX5000-Ada; RTX5880-Ada; RTX6000-Ada",
+        90: "H20; H20X; H100; H100L; H100XL; H100XM; H100XS; H200; H200X; H800; H800L; H800XM; GH200; GH200L",
+        100: "B200X; GB200",
+        103: "B300X",
+        120: "RTX PRO 5000 72GB Blackwell; RTX Pro 6000 Blackwell DC; RTX PRO 4500 Blackwell DC; RTX 6000D",
+    }
+    profiles = ["1B", "2B4", "32", "32A", "72Q", "80C", "269C", "1-10CME", "2-32A", "3-90C", "4-32"]
+    expected = {
+        f"{'' if stem.startswith(('GR', 'Ge', 'NV')) else 'NVIDIA '}{stem}-{profile}": [arch]
+        for arch, listed in stems.items()
+        for stem in listed.split("; ")
+        for profile in profiles
+    }
+    assert evaluate("parse_gpus", *expected) == expected
+
+
 def test_every_name_in_the_drivers_own_list():
     expected = {}
     for row in table("gpu-names.tsv"):

@@ -1,8 +1,17 @@
 """Runs `gpushim scan --json`, and reads its answer by file name."""
 
+import zipfile
 from pathlib import Path
 
 from .process import cli
+
+
+def wheel(path, members, method=zipfile.ZIP_DEFLATED):
+    """Of the package k2 1.24.4."""
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, data in {**members, "k2-1.24.4.dist-info/RECORD": ""}.items():
+            archive.writestr(name, data)
+    return path
 
 
 class Scanned:

@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "elf/linkage.h"
 #include "image/fatbin.h"
 #include "tools/scan/archive.h"
+#include "tools/scan/file_kinds.h"
 
 namespace gpushim::scan {
 namespace {
@@ -15,25 +15,6 @@ constexpr size_t max_run_path = 1024;
 constexpr size_t max_dynamic_size = 1 << 20;
 
 std::recursive_mutex large_buffers;
-
-bool is_other_elf(Bytes bytes) {
-  return bytes.size() > EI_DATA && (bytes[EI_CLASS] != ELFCLASS64 || bytes[EI_DATA] != ELFDATA2LSB);
-}
-
-bool is_host_elf(Bytes bytes) {
-  return elf::has_magic(bytes) && !is_other_elf(bytes) &&
-         read_at<Elf64_Half>(bytes, offsetof(Elf64_Ehdr, e_machine)) != EM_CUDA;
-}
-
-std::optional<std::string_view> harmless_kind(Bytes bytes) {
-  if (bytes.starts_with(thin_archive_magic)) return "a thin archive, whose objects are files of their own";
-  if (bytes.starts_with("\xed\x43\x4e\x7f")) return "bare LTO-IR, which runs only once it is linked";
-  if (elf::has_magic(bytes))
-    return is_other_elf(bytes) ? std::optional("a 32-bit or big-endian ELF file") : std::nullopt;
-  const auto has = [&](std::string_view word) { return bytes.size() < 1024 && bytes.find(word) != Bytes::npos; };
-  if (has("INPUT(") || has("INPUT (") || has("GROUP(") || has("GROUP (")) return "a linker script";
-  return std::nullopt;
-}
 
 // The sections in which a program could keep fatbins for itself.
 bool holds_data(const elf::File::Section& section) {
@@ -55,7 +36,10 @@ std::optional<int> cuda_of_library(std::string_view name) {
 }  // namespace
 
 Contents::Contents(Bytes bytes, bool may_be_ptx, const Access& access)
-    : unpacker(&large_buffers), library(unpacker.as_function(), access.peek), release_(access.release) {
+    : unpacker(&large_buffers),
+      library(unpacker.as_function(), access.peek),
+      peek_(access.peek),
+      release_(access.release) {
   if (is_host_elf(bytes)) {
     kind = FileKind::binary;
     read_binary(bytes);
@@ -89,6 +73,10 @@ std::optional<image::Version> Contents::built_with() const {
   return kind == FileKind::image ? toolkits_.oldest_cubin(own.as_function()) : toolkits_.newest(own.as_function());
 }
 
+bool is_nvrtc(std::string_view name) {
+  return name.starts_with("libnvrtc") && !contains(name, "builtins") && contains(name, ".so");
+}
+
 std::optional<image::Version> release_of_compiler(Bytes bytes) {
   constexpr Bytes banner = "Cuda compilation tools, release ";
   const elf::File file(bytes);
@@ -104,6 +92,14 @@ std::optional<image::Version> release_of_compiler(Bytes bytes) {
 image::Library::Watch Contents::noting_toolkits() {
   return [this](const image::Image& image, const image::Group* /*group*/) {
     toolkits_.note(image);
+    const auto is_blank = [&](const image::Entry& entry) {
+      std::array<char, 4> start{};
+      const Bytes wanted = entry.payload.substr(0, start.size());
+      const bool is_plain = entry.packing == image::Packing::none && entry.kind <= image::Kind::ptx;
+      return is_plain && peek_ && peek_(wanted, start.data()) && start == std::array<char, 4>{};
+    };
+    if (std::ranges::any_of(image.entries, is_blank))
+      library.note_damage("it has zero bytes where a kernel image belongs");
     return true;
   };
 }
@@ -111,7 +107,7 @@ image::Library::Watch Contents::noting_toolkits() {
 void Contents::read_binary(Bytes bytes) {
   const elf::Linkage linkage(bytes);
   const elf::File& file = linkage.file();
-  if (file.error()) return library.note_damage(*file.error());
+  if (const Error damage = file.error() ? file.error() : damage_in(file, bytes)) return library.note_damage(*damage);
   library.read_sections(file, noting_toolkits());
   library.drop_groups_without_kernels();
   // cuFFT 13 keeps all its kernels in .ldata, and only an empty fatbin where nvcc puts them.
@@ -126,12 +122,24 @@ void Contents::read_binary(Bytes bytes) {
   run_path = linkage.run_path();
   run_path.resize(std::min(run_path.size(), max_run_path));
   needed = linkage.needed();
-  const auto is_nvrtc = [](std::string_view name) { return name.starts_with("libnvrtc"); };
-  calls_nvrtc =
-      std::ranges::any_of(needed, is_nvrtc) && std::ranges::count(linkage.imports(), "nvrtcCompileProgram") != 0;
+  note_use_of_nvrtc(linkage);
   // Those libraries also give their own names to their symbols' version.
   for (const auto& names : {needed, linkage.defined_versions()}) {
     for (const std::string_view name : names) runtime_ = std::max(runtime_, cuda_of_library(name));
+  }
+}
+
+void Contents::note_use_of_nvrtc(const elf::Linkage& linkage) {
+  const auto nvrtc = std::ranges::find_if(needed, is_nvrtc);
+  if (nvrtc == needed.end()) return;
+  const auto imports = linkage.imports();
+  const auto calls = [&](std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(imports, [&](std::string_view name) { return starts_with_any(name, prefixes); });
+  };
+  calls_nvrtc = calls({"nvrtcCompileProgram"});
+  if (calls({"nvrtcGetPTX"}) &&
+      !calls({"nvrtcGetCUBIN", "nvrtcGetLTOIR", "nvJitLink", "__nvJitLink", "nvPTXCompiler"})) {
+    ptx_source = *nvrtc;
   }
 }
 
@@ -140,7 +148,8 @@ void Contents::read_archive(Bytes bytes) {
     const Error error = for_each_member(bytes, [&](Bytes member) {
       if (!is_host_elf(member)) return;
       const elf::File file(member);
-      file.error() ? library.note_damage("in a member: " + *file.error()) : read(file, member);
+      const Error damage = file.error() ? file.error() : damage_in(file, member);
+      damage ? library.note_damage("in a member: " + *damage) : read(file, member);
     });
     if (error) library.note_damage(*error);
   };

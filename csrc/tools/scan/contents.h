@@ -1,6 +1,7 @@
 // What one file holds, whatever its kind. It is only ever read.
 #pragma once
 
+#include "elf/linkage.h"
 #include "image/library.h"
 #include "image/toolkit.h"
 #include "system/unpack.h"
@@ -36,6 +37,8 @@ class Contents {
   std::vector<std::string_view> run_path;
   std::vector<std::string_view> needed;  // the libraries that it links
   bool calls_nvrtc = false;              // many link it without
+  // The NVRTC that it links, if it takes only PTX from that and so leaves the rest to the driver.
+  std::string_view ptx_source;
 
   // The release of CUDA that made its device code.
   [[nodiscard]] std::optional<image::Version> built_with() const;
@@ -45,15 +48,18 @@ class Contents {
  private:
   image::Library::Watch noting_toolkits();
   void read_binary(Bytes bytes);
+  void note_use_of_nvrtc(const elf::Linkage& linkage);
   void read_archive(Bytes bytes);
   void search(const elf::File& file, Bytes bytes);
 
+  image::Peek peek_;
   std::function<void(Bytes)> release_;
   std::optional<int> runtime_;  // by the names of shared libraries
   // Fatbins that only a search finds are left out: a library that loads its own may keep a set for each release.
   image::Toolkits toolkits_;
 };
 
+bool is_nvrtc(std::string_view name);
 // The release of a ptxas or an NVRTC, from the banner among its strings.
 std::optional<image::Version> release_of_compiler(Bytes bytes);
 

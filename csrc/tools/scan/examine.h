@@ -12,10 +12,11 @@ struct Examined {
   tools::Paths sass;
   tools::Paths ptx;
   std::vector<Finding> findings;  // those that no other file can excuse
-  bool unread = false;
+  std::optional<Finding> gap;     // why it could not be judged, which is no proof of a fault
+  bool is_not_code = false;
 };
 
-using PackageOf = std::function<std::optional<std::string>(const std::string& path)>;
+using PackageOf = std::function<std::optional<std::string>(const Input& input)>;
 
 Examined examine(const Input& input, const tools::ScanRequest& request, const PackageOf& package_of);
 // For bytes that are at hand.

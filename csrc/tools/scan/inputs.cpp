@@ -25,15 +25,9 @@ std::string joined(const std::string& directory, std::string_view name) {
   return cat(directory, directory.ends_with('/') ? "" : "/", name);
 }
 
-// "k2 1.24.4" from "k2-1.24.4.dist-info/RECORD".
 std::optional<std::string> package_in(const std::vector<ZipMember>& members) {
-  constexpr std::string_view suffix = ".dist-info";
   for (const ZipMember& member : members) {
-    std::string top(member.name.substr(0, member.name.find('/')));
-    if (!top.ends_with(suffix)) continue;
-    top.resize(top.size() - suffix.size());
-    if (const size_t dash = top.rfind('-'); dash != std::string::npos) top[dash] = ' ';
-    return top;
+    if (auto package = package_described_by(member.name.substr(0, member.name.find('/')))) return package;
   }
   return std::nullopt;
 }
@@ -105,14 +99,22 @@ class Walker {
     const bool is_wanted_zip = (file.is_named() || opens_all_zips_) && ends_with_any(name, {".zip", ".egg"});
     if (!name.ends_with(".whl") && !is_wanted_zip) return visit_(std::move(file));
     const auto wheel = std::make_shared<Wheel>(file.path);
-    file.failure = wheel->file.error() ? wheel->file.error() : read_zip_index(wheel->file.bytes(), wheel->members);
-    if (file.failure) return visit_(std::move(file));
+    const auto read = [&] {
+      file.failure = read_zip_index(wheel->file.bytes(), wheel->members);
+      if (!file.failure) give_members(file.path, wheel);
+    };
+    file.failure = wheel->file.error();
+    if (!file.failure && !read_mapped(wheel->file.bytes(), read)) file.failure = changed_meanwhile;
+    if (file.failure) visit_(std::move(file));
+  }
+
+  void give_members(const std::string& path, const std::shared_ptr<Wheel>& wheel) {
     wheel->package = package_in(wheel->members);
     bool has_source = false;
     for (const ZipMember& member : wheel->members) {
       const bool is_first_source = member.name.ends_with(".cu") && !std::exchange(has_source, true);
-      if ((is_never_code(member.name) && !is_first_source) || member.name.ends_with('/')) continue;
-      visit_({cat(file.path, '/', member.name), file.path, {}, true, wheel, &member});
+      if ((is_never_code(member.name) && !is_first_source) || member.name.ends_with('/') || member.is_link) continue;
+      visit_({cat(path, '/', member.name), path, {}, true, wheel, &member});
     }
   }
 
@@ -124,6 +126,13 @@ class Walker {
 
 }  // namespace
 
+std::optional<std::string> package_described_by(std::string_view directory) {
+  if (!directory.ends_with(".dist-info")) return std::nullopt;
+  std::string package(directory.substr(0, directory.rfind('.')));
+  if (const size_t dash = package.rfind('-'); dash != std::string::npos) package[dash] = ' ';
+  return package;
+}
+
 bool Input::promises_code() const {
   std::string name = lower(file_name(path));
   if (ends_with_any(name, {".cubin", ".fatbin", ".ptx", ".whl"})) return true;
@@ -131,6 +140,8 @@ bool Input::promises_code() const {
   return so != name.npos && name.find_first_not_of(".0123456789", so + 3) == name.npos &&
          (so + 3 == name.size() || name[so + 3] == '.');
 }
+
+bool Input::rules_out_code() const { return is_never_code(path); }
 
 bool Input::is_closed_archive() const {
   const std::string name = lower(file_name(path));

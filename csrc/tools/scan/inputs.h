@@ -6,13 +6,15 @@
 #include <span>
 
 #include "system/files.h"
+#include "tools/scan/changing_files.h"
 #include "tools/scan/zip.h"
 
 namespace gpushim::scan {
 
 struct Wheel {
-  explicit Wheel(const std::string& path) : file(path) {}
+  explicit Wheel(const std::string& path) : stamp(stamp_of(path)), file(path) {}
 
+  Stamp stamp;
   sys::MappedFile file;
   std::vector<ZipMember> members;
   std::optional<std::string> package;
@@ -31,9 +33,14 @@ struct Input {
   [[nodiscard]] bool is_source() const { return !is_named() && path.ends_with(".cu"); }
   // Its name says that it holds machine code.
   [[nodiscard]] bool promises_code() const;
+  // Its name says that it is source, text or a picture.
+  [[nodiscard]] bool rules_out_code() const;
   // Its name says that it is an archive, and of a kind that is not opened.
   [[nodiscard]] bool is_closed_archive() const;
 };
+
+// "k2 1.24.4" for the name "k2-1.24.4.dist-info".
+std::optional<std::string> package_described_by(std::string_view directory);
 
 // Gives each file once, and a wheel's members in place of it. Links are followed last, so that a file is known by its
 // own name where it can be. A root that does not exist throws UsageError. Zip files and eggs are opened as wheels

@@ -38,12 +38,21 @@ std::string variant_of(const Part& part) {
   return variant;
 }
 
+// `which` chooses between a library's two answers.
+std::optional<image::Version> oldest_driver_of(const Part& part, uint32_t column,
+                                               std::optional<image::Version> rules::OldestDrivers::*which) {
+  if (!part.outcomes.empty()) return part.outcomes[column].oldest_drivers.*which;
+  return part.role == Role::host && part.cuda_needed ? std::optional(image::Version{*part.cuda_needed, 0})
+                                                     : std::nullopt;
+}
+
 class Package {
  public:
   Package(std::span<const Part> parts, const tools::ScanRequest& request)
       : parts_(parts), request_(request), is_owned_(parts[0].package.has_value()) {
     for (const Part& part : parts) {
       if (part.role == Role::compiler) compilers_.push_back(&part);
+      if (part.role == Role::unread && !request.ignored.includes("invalid-image", part.path)) unread_ = &part;
       if (!part.outcomes.empty() || part.role == Role::host)
         builds_[without_digits(file_name(part.path))].push_back(&part);
     }
@@ -72,8 +81,10 @@ class Package {
               return other.second > own && other.first != variant_of(*part);
             });
         count(*part, weigh_part(*part, column, support, has_better_build, troubles));
+        if (part->nvrtc != nullptr) count(*part, weigh_nvrtc_ptx(*part, column, troubles));
       }
     }
+    if (unread_ != nullptr) count(*unread_, Standing::unknown);
     weigh_compilers(column, troubles, count);
   }
 
@@ -82,14 +93,32 @@ class Package {
   [[nodiscard]] std::optional<image::Version> oldest_driver(uint32_t column, const Part* alone) const {
     std::optional<image::Version> oldest;
     for (const Part* part : alone != nullptr ? std::vector{alone} : main_) {
-      const auto consider = [&](image::Version own) { oldest = std::min(oldest.value_or(own), own); };
-      if (part->role == Role::host && part->cuda_needed) {
-        consider({*part->cuda_needed, 0});
-      } else if (!part->outcomes.empty()) {
-        if (const auto& own = part->outcomes[column].oldest_driver) consider(*own);
-      }
+      const auto own = oldest_driver_of(*part, column, &rules::OldestDrivers::for_bulk);
+      if (own) oldest = std::min(oldest.value_or(*own), *own);
+    }
+    for (const Part& part : alone != nullptr ? std::span(alone, 1) : parts_) {
+      if (part.nvrtc != nullptr && depends_on_nvrtc(part)) oldest = std::max(oldest, {driver_for_ptx_of(*part.nvrtc)});
     }
     return oldest;
+  }
+
+  // Each library counts, with the least demanding of its alternatives.
+  [[nodiscard]] std::optional<NeededDriver> needed_driver(uint32_t column) const {
+    std::optional<NeededDriver> needed;
+    for (const auto& [name, builds] : builds_) {
+      std::map<std::string, NeededDriver> by_variant;
+      for (const Part* part : builds) {
+        const bool is_extra = is_owned_ && !part->is_named && !std::ranges::binary_search(main_, part);
+        auto own = is_extra ? std::nullopt : oldest_driver_of(*part, column, &rules::OldestDrivers::for_all);
+        if (part->nvrtc != nullptr) own = std::max(own, {driver_for_ptx_of(*part->nvrtc)});
+        if (!own || own->major == 0) continue;
+        NeededDriver& most = by_variant[variant_of(*part)];
+        most = std::max(most, {*own, part->path});
+      }
+      const auto least = std::ranges::min_element(by_variant, {}, [](const auto& each) { return each.second; });
+      if (least != by_variant.end()) needed = std::max(needed, {least->second});
+    }
+    return needed;
   }
 
  private:
@@ -163,7 +192,7 @@ class Package {
 
   // A library that calls NVRTC may do its work without the kernels that it was built with.
   [[nodiscard]] bool can_compile(const Part& part, uint32_t column) const {
-    if (!part.calls_nvrtc || is_blocked(part, column)) return false;
+    if (!part.may_compile_instead || is_blocked(part, column)) return false;
     const image::Architecture* gpu = image::architecture_of(request_.columns[column].target.arch);
     if (gpu == nullptr || !part.cuda_needed) return true;
     // Any NVRTC of its major version may be installed beside it.
@@ -225,6 +254,23 @@ class Package {
     return sign_of_compiling_ != nullptr && counted >= Standing::jit ? Standing::none : std::min(counted, by_driver);
   }
 
+  // Where a package has no kernels of its own, all that it runs comes this way.
+  [[nodiscard]] bool depends_on_nvrtc(const Part& part) const {
+    return part.outcomes.empty() && (!is_owned_ || sign_of_compiling_ != nullptr);
+  }
+
+  Standing weigh_nvrtc_ptx(const Part& part, uint32_t column, std::vector<Trouble>& troubles) const {
+    const image::Target& target = request_.columns[column].target;
+    if (!target.driver || target.driver_is_later || *target.driver >= driver_for_ptx_of(*part.nvrtc))
+      return Standing::none;
+    const bool is_certain = depends_on_nvrtc(part);
+    const bool is_ignored = request_.ignored.includes("ptx-too-new", part.path);
+    const Severity severity = is_certain || request_.is_gate() ? Severity::error : Severity::warning;
+    troubles.push_back(
+        {&part, column, Trouble::nvrtc_ptx, is_ignored ? Severity::note : severity, nullptr, !is_certain});
+    return is_ignored ? Standing::ignored : is_certain ? Standing::unrunnable : Standing::partial;
+  }
+
   // It is a warning even where the package has nothing else: a program may build for an older GPU, and leave the rest
   // to the driver, or be pointed to another compiler.
   void weigh_compilers(uint32_t column, std::vector<Trouble>& troubles,
@@ -247,9 +293,16 @@ class Package {
   bool has_only_add_ons_ = false;
   std::vector<const Part*> main_;  // those that decide whether the package runs
   std::vector<const Part*> compilers_;
+  const Part* unread_ = nullptr;
   std::map<std::string, std::vector<const Part*>> builds_;  // by their names without numbers
   const Part* sign_of_compiling_ = nullptr;                 // in a package without kernels of its own
 };
+
+// A list of the GPUs that a file supports has no findings about those that it lacks, but must say if it is no answer.
+bool is_first_of_all_doubts(const Trouble& trouble) {
+  const auto is_unknown = [](const Outcome& outcome) { return outcome.verdict->overall == Verdict::unknown; };
+  return trouble.column == 0 && is_doubt(trouble) && std::ranges::all_of(trouble.part->outcomes, is_unknown);
+}
 
 // One for each file and driver, however many GPUs have that driver. The worst stands, of the GPUs that have code in it.
 void merge_later_cuda(std::vector<Trouble>& troubles, const tools::ScanRequest& request) {
@@ -261,7 +314,7 @@ void merge_later_cuda(std::vector<Trouble>& troubles, const tools::ScanRequest& 
     return matters ? static_cast<int>(trouble.severity) + 1 : -static_cast<int>(trouble.severity);
   };
   std::erase_if(troubles, [&](const Trouble& trouble) {
-    if (trouble.kind != Trouble::later_cuda) return request.lists_support;
+    if (trouble.kind != Trouble::later_cuda) return request.lists_support && !is_first_of_all_doubts(trouble);
     Trouble& best =
         kept.try_emplace({trouble.part, request.columns[trouble.column].target.driver}, trouble).first->second;
     if (weight(trouble) > weight(best)) best = trouble;
@@ -281,7 +334,18 @@ Code code_of(const Trouble& trouble) {
     return verdict.overall == Verdict::jit ? Code("jit-only") : rules::code_for(verdict.fit);
   }
   if (trouble.kind == Trouble::later_cuda) return "driver-too-old";
+  if (trouble.kind == Trouble::nvrtc_ptx) return "ptx-too-new";
   return trouble.kind == Trouble::compiler ? Code("bundled-compiler") : Code("compiled-at-run-time");
+}
+
+bool is_doubt(const Trouble& trouble) {
+  return trouble.kind == Trouble::code && trouble.part->outcomes[trouble.column].verdict->overall == Verdict::unknown;
+}
+
+image::Version driver_for_ptx_of(const Part& nvrtc) {
+  const image::Version release = nvrtc.built_with.value();
+  // CUDA 12.6 writes the PTX of 12.5.
+  return release.major < 11 ? release : image::first_cuda_for(image::newest_isa_of(release));
 }
 
 std::string_view name_of(Standing standing) {
@@ -309,6 +373,8 @@ Weighed weigh(std::span<const Part> parts, const tools::ScanRequest& request, co
   }
   for (uint32_t column = 0; column < request.columns.size(); ++column) {
     if (undriven[column]) continue;
+    if (!request.columns[column].driver)
+      weighed.needed_driver = std::max(weighed.needed_driver, package.needed_driver(column));
     package.weigh_column(column, weighed.troubles, [&](const Part& part, Standing standing) {
       if (standing == Standing::none) return;
       Cell& cell = row_of(part).cells[column];

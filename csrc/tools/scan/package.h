@@ -20,6 +20,7 @@ struct Trouble {
     code,          // the file's verdict is not `native`
     later_cuda,    // a later major version of CUDA built it than the driver supports
     compiler,      // it is a compiler that cannot build for the GPU
+    nvrtc_ptx,     // it gives the driver PTX from an NVRTC that is newer than the driver
     not_compiled,  // it shows that its package compiles at run time
   };
 
@@ -32,6 +33,11 @@ struct Trouble {
 };
 
 Code code_of(const Trouble& trouble);
+// It says that the file could not be judged, not that it fails.
+bool is_doubt(const Trouble& trouble);
+
+// The oldest driver that compiles the PTX of that NVRTC.
+image::Version driver_for_ptx_of(const Part& nvrtc);
 
 // From worst to best.
 enum class Standing : uint8_t {
@@ -68,9 +74,18 @@ inline std::optional<int> oldest_branch(const Row& row) {
   return row.oldest_driver ? image::first_driver_for(*row.oldest_driver) : std::nullopt;
 }
 
+// The oldest driver that loses no kernel on the GPUs whose driver was not given, and a file that needs it.
+struct NeededDriver {
+  image::Version cuda;
+  std::string file;
+
+  auto operator<=>(const NeededDriver&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `< 0`
+};
+
 struct Weighed {
   std::vector<Trouble> troubles;
   std::vector<Row> rows;
+  std::optional<NeededDriver> needed_driver;
 };
 
 // `undriven` says of each column whether its driver cannot drive its GPU. The troubles come in the order of `parts`.

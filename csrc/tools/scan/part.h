@@ -15,12 +15,13 @@ enum class Role : uint8_t {
   host,      // it has no kernels, but needs a release of CUDA or links NVRTC
   compiler,  // ptxas or NVRTC
   source,    // CUDA C++
+  unread,    // it is damaged or cannot be read, and may have kernels
 };
 
 // A file on one GPU with its driver.
 struct Outcome {
   std::shared_ptr<const rules::LibraryVerdict> verdict;  // files that fare alike share one
-  std::optional<image::Version> oldest_driver;           // on which it would run there
+  rules::OldestDrivers oldest_drivers;
 };
 
 struct Part {
@@ -33,8 +34,10 @@ struct Part {
   bool is_specialised = false;  // it has only `a` and `f` images
   bool is_unlinked = false;     // it has only LTO-IR
   bool links_nvrtc = false;
-  bool calls_nvrtc = false;
-  std::optional<int> cuda_needed = {};            // the major version that the driver must support
+  bool may_compile_instead = false;     // it calls NVRTC, and its prebuilt kernels are few enough to be extras
+  std::string ptx_source = {};          // see Contents
+  const Part* nvrtc = nullptr;          // the file of that name, if the scan has found it
+  std::optional<int> cuda_needed = {};  // the major version that the driver must support
   std::optional<image::Version> built_with = {};  // for a compiler, its own release
   int oldest_arch = 0;                            // that it has kernels for
   uint64_t code_size = 0;

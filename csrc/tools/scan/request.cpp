@@ -7,6 +7,7 @@
 #include "image/releases.h"
 #include "rules/image_advice.h"
 #include "tools/machine.h"
+#include "tools/scan/fleet.h"
 
 namespace gpushim::tools {
 namespace {
@@ -40,7 +41,7 @@ void ScanRequest::add_gpu(const rules::NamedGpu& gpu, const std::string& label) 
     column.target.driver = column.driver->cuda.value_or(image::newest_known_cuda);
     column.target.driver_is_later = !column.driver->cuda;
     // Whoever has "Blackwell@570" has none of the later models, which that driver does not know.
-    if (gpu.is_implied && column.target.driver < image::architecture_of(gpu.arch)->first_cuda) return;
+    if (gpu.is_implied && column.target.driver < image::architecture_of(gpu.arch)->first_driver) return;
   }
   const std::string full = with_driver(column);
   if (std::ranges::count(columns, full, with_driver) != 0) return;
@@ -60,7 +61,7 @@ ScanRequest make_scan_request(Context& context, Paths paths, const std::optional
   if (requirement) request.requirement = parse_requirement(*requirement);
   if (driver) request.driver = rules::parse_driver(*driver);
   if (gpus) {
-    const auto fleet = rules::parse_fleet(*gpus);
+    const auto fleet = read_fleet(*gpus);
     const auto has_driver = [](const rules::NamedGpu& gpu) { return gpu.driver.has_value(); };
     if (driver && std::ranges::all_of(fleet, has_driver)) {
       throw UsageError("--driver would apply to no GPU, as each has its own after an @");
@@ -79,7 +80,11 @@ ScanRequest make_scan_request(Context& context, Paths paths, const std::optional
     request.add_gpu({arch});
   // They say why no GPU was found, and are no fault of the files.
   for (Finding finding : machine.findings) {
-    if (std::exchange(finding.severity, Severity::note) != Severity::note) request.machines_findings.push_back(finding);
+    if (std::exchange(finding.severity, Severity::note) == Severity::note) continue;
+    request.machines_findings.push_back(finding);
+    const bool shows_none =
+        finding.code == "no-driver" || finding.code == "stub-driver" || finding.code == "no-visible-device";
+    if (request.lists_support && !shows_none) request.misses_own_gpus = true;
   }
   return request;
 }

@@ -71,20 +71,26 @@ class Gatherer {
  public:
   explicit Gatherer(const ScanRequest& request) : request_(request) {
     for (const Finding& finding : request.machines_findings) list(finding);
+    result_.judged_all = !request.misses_own_gpus;
     for (const Column& column : request.columns) undriven_.push_back(check_column(column));
   }
 
   void add(const scan::Input& input, scan::Examined examined) {
-    unread_arguments_ += input.is_named() && examined.unread ? 1 : 0;
+    arguments_without_code_ += input.is_named() && examined.is_not_code ? 1 : 0;
+    if (examined.gap) list(std::move(*examined.gap), /*is_doubt=*/true);
     for (Finding& finding : examined.findings) list(std::move(finding));
     if (!examined.part) return;
     scan::Part& part = *examined.part;
+    if (part.role == scan::Role::compiler) {
+      compilers_.push_back(part);
+      if (!part.package) return;
+    }
     if (!part.outcomes.empty()) add_file(part, examined);
     owners_[part.package.value_or('\0' + input.root)].push_back(std::move(part));
   }
 
   ScanResult finish() {
-    if (request_.is_gate() && result_.files.empty()) {
+    if (request_.is_gate() && result_.files.empty() && result_.judged_all) {
       list({"no-kernel-image", Severity::error,
             "no device code was found in " + (request_.paths.empty() ? "this environment" : join(request_.paths)),
             "check the path, and that the build used CUDA"});
@@ -95,8 +101,11 @@ class Gatherer {
     for (Finding& finding : scan::digest_of(general)) digest.add(std::move(finding));
     for (auto& [owner, parts] : owners_) {
       std::ranges::sort(parts, {}, &scan::Part::path);
+      for (scan::Part& part : parts) part.nvrtc = nvrtc_of(part);
       scan::Weighed weighed = weigh(parts, request_, undriven_);
+      result_.needed_driver = std::max(result_.needed_driver, weighed.needed_driver);
       for (const scan::Trouble& trouble : weighed.troubles) {
+        count(trouble.severity, is_doubt(trouble));
         all.add(code_of(trouble), trouble.severity, trouble.part->package.value_or(""),
                 [&] { return finding_for(trouble, request_); });
       }
@@ -110,14 +119,34 @@ class Gatherer {
     result_.digest = digest.take();
     scan::merge_nvidias_packages(result_.digest);
     std::ranges::sort(result_.files, {}, &ScannedFile::path);
-    result_.read_no_argument = !request_.paths.empty() && unread_arguments_ == request_.paths.size();
+    if (!request_.paths.empty() && arguments_without_code_ == request_.paths.size()) result_.judged_all = false;
     return std::move(result_);
   }
 
  private:
-  void list(Finding finding) {
+  void count(Severity severity, bool is_doubt) {
+    if (is_doubt && severity != Severity::note) result_.judged_all = false;
+    if (!is_doubt && severity == Severity::error) result_.found_fault = true;
+  }
+
+  void list(Finding finding, bool is_doubt = false) {
     request_.ignored.lower_to_note(finding);
+    count(finding.severity, is_doubt);
     general_.add(std::move(finding));
+  }
+
+  // The package's own copy. Failing that the oldest, as it is not known which of several would be loaded.
+  [[nodiscard]] const scan::Part* nvrtc_of(const scan::Part& user) const {
+    const auto rank = [&](const scan::Part& part) {
+      return std::tuple(part.package != user.package, part.built_with, part.path);
+    };
+    const scan::Part* best = nullptr;
+    for (const scan::Part& part : compilers_) {
+      const bool matches =
+          !user.ptx_source.empty() && cat(file_name(part.path), '.').starts_with(user.ptx_source + '.');
+      if (matches && (best == nullptr || rank(part) < rank(*best))) best = &part;
+    }
+    return best;
   }
 
   // Returns whether the driver cannot drive the GPU, unless that is ignored.
@@ -161,7 +190,8 @@ class Gatherer {
   std::vector<bool> undriven_;
   std::map<std::string, std::vector<scan::Part>> owners_;
   std::map<std::string, std::shared_ptr<const rules::LibraryVerdict>> verdicts_;
-  size_t unread_arguments_ = 0;
+  std::vector<scan::Part> compilers_;
+  size_t arguments_without_code_ = 0;
 };
 
 Paths roots_of(Context& context, const ScanRequest& request) {
@@ -171,6 +201,17 @@ Paths roots_of(Context& context, const ScanRequest& request) {
   Paths roots = request.paths.empty() ? context.python()->scan_directories : request.paths;
   for (std::string& root : roots) root = sys::has_entry(root) ? root : sys::expand_home(root);
   return roots;
+}
+
+// No RECORD lists the files of an editable install. Among an environment's roots, they follow its .dist-info directory.
+std::map<std::string, std::string> editable_owners(const Paths& roots) {
+  std::map<std::string, std::string> owners;
+  std::optional<std::string> latest;
+  for (const std::string& root : roots) {
+    if (auto package = scan::package_described_by(file_name(root))) latest = std::move(package);
+    if (latest) owners.emplace(root, *latest);
+  }
+  return owners;
 }
 
 }  // namespace
@@ -184,7 +225,7 @@ Fields ScannedFile::record(const ScanRequest& request) const {
   return {{"path", path}, {"package", package}, {"sass", sass}, {"ptx", ptx}, {"verdicts", std::move(by_gpu)}};
 }
 
-Value describe_packages(const ScanRequest& request, const ScanResult& result) {
+Fields describe_scan(const ScanRequest& request, const ScanResult& result) {
   Value::List packages;
   for (const scan::Row& row : result.rows) {
     if (!row.is_package || request.lists_support) continue;
@@ -195,7 +236,15 @@ Value describe_packages(const ScanRequest& request, const ScanResult& result) {
     packages.emplace_back(
         Fields{{"package", row.name}, {"verdicts", std::move(verdicts)}, {"oldest_driver", oldest_branch(row)}});
   }
-  return packages;
+  Fields about = describe_targets(request);
+  about.push_back({"packages", std::move(packages)});
+  const auto& needed = result.needed_driver;
+  about.push_back({"needed_driver", needed ? Value(Fields{{"driver", needed->cuda.text()},
+                                                          {"branch", image::first_driver_for(needed->cuda)},
+                                                          {"file", needed->file}})
+                                           : Value()});
+  about.push_back({"judged_all", result.judged_all});
+  return about;
 }
 
 ScanResult scan_files(Context& context, const ScanRequest& request) {
@@ -204,9 +253,12 @@ ScanResult scan_files(Context& context, const ScanRequest& request) {
   std::mutex gathering;
   std::mutex naming;
   std::string latest;
-  const scan::PackageOf package_of = [&](const std::string& path) {
+  const Paths roots = roots_of(context, request);
+  const auto editable = editable_owners(request.paths.empty() ? roots : Paths());
+  const scan::PackageOf package_of = [&](const scan::Input& input) -> std::optional<std::string> {
+    if (editable.contains(input.root)) return editable.at(input.root);
     const std::lock_guard lock(naming);
-    return owners.of(path);
+    return owners.of(input.path);
   };
   const auto tick = [&] {
     context.heartbeat();
@@ -216,8 +268,9 @@ ScanResult scan_files(Context& context, const ScanRequest& request) {
   sys::OnDemand zstd(sys::zstd_library), lz4(sys::lz4_library);
   zstd.open();
   lz4.open();
+  const scan::BusErrorHandler bus_errors;
   Workers workers;
-  scan::walk(roots_of(context, request), request.is_gate(), [&](scan::Input input) {
+  scan::walk(roots, request.is_gate(), [&](scan::Input input) {
     latest = input.path;
     tick();
     workers.add([&, input = std::move(input)] {

@@ -26,12 +26,15 @@ struct ScanResult {
   std::vector<Finding> digest;    // for people: one for each cause, with the other files that share it in "also"
   std::vector<ScannedFile> files;
   std::vector<scan::Row> rows;
-  bool read_no_argument = false;  // every path was a file that could not be read
+  std::optional<scan::NeededDriver> needed_driver;
+  // For the exit status. An error that only says why a file could not be judged is no fault.
+  bool found_fault = false;
+  bool judged_all = true;
 };
 
 ScanResult scan_files(Context& context, const ScanRequest& request);
 
-// The field "packages" of a scan's JSON.
-Value describe_packages(const ScanRequest& request, const ScanResult& result);
+// The fields of a scan's JSON, but for "findings" and "files".
+Fields describe_scan(const ScanRequest& request, const ScanResult& result);
 
 }  // namespace gpushim::tools

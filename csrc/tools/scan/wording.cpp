@@ -50,6 +50,31 @@ Finding about_compiler(const rules::Subject& subject, const Part& part) {
            {"needs", wanted}}};
 }
 
+Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part) {
+  const Part& nvrtc = *part.nvrtc;
+  const image::Version release = nvrtc.built_with.value();
+  const image::Version driver = subject.target.driver.value();
+  const std::string source = nvrtc.package.value_or(nvrtc.path);
+  // NVRTC's soname has its major version, so no other can take its place.
+  const bool is_replaceable = release.major == driver.major && nvrtc.package && nvrtc.package != part.package;
+  const std::string other_fix =
+      is_replaceable
+          ? cat("install ", replace_all(source.substr(0, source.find(' ')), "_", "-"), ' ', driver.text(), " or older")
+          : rules::how_to_get_older_build(part.builder, part.package, part.path, driver);
+  return {"ptx-too-new",
+          Severity::error,
+          cat(subject.name.empty() ? file_name(part.path) : subject.name, " compiles kernels with the NVRTC in ",
+              source, ", whose PTX is too new for the driver of ", subject.gpu),
+          other_fix + ", or update the driver",
+          {{"file", part.path},
+           {"package", part.package},
+           {"arch", cat("sm_", subject.target.arch)},
+           {"found", cat("NVRTC of CUDA ", release.text(), ", ", nvrtc.path)},
+           {"needs",
+            cat(image::driver_named(driver_for_ptx_of(nvrtc)), " or later; this one supports CUDA ", driver.text())},
+           {"evidence", "it imports nvrtcGetPTX and not nvrtcGetCUBIN, so the driver must compile what NVRTC makes"}}};
+}
+
 Finding about_compiling(const Part& part) {
   const char* sign = part.role == Role::compiler ? "bundles a compiler"
                      : part.links_nvrtc          ? "links NVRTC"
@@ -93,16 +118,18 @@ Finding finding_across(std::span<const Trouble> troubles, const ScanRequest& req
   Finding finding = trouble.kind == Trouble::code         ? about_code(subject, trouble)
                     : trouble.kind == Trouble::later_cuda ? explain_later_cuda(subject, part.cuda_needed.value())
                     : trouble.kind == Trouble::compiler   ? about_compiler(subject, part)
+                    : trouble.kind == Trouble::nvrtc_ptx  ? about_nvrtc_ptx(subject, part)
                                                           : about_compiling(part);
   finding.severity = trouble.severity;
-  if (trouble.kind == Trouble::code || trouble.kind == Trouble::compiler)
+  if (trouble.kind != Trouble::later_cuda && trouble.kind != Trouble::not_compiled)
     finding.details.push_back({"gpu", column.key});
   if (trouble.excuse != nullptr) {
     finding.summary += cat(", but looks optional: ", trouble.excuse);
     finding.details.push_back({"optional", true});
   } else if (trouble.rest_runs && !request.is_gate()) {
-    finding.summary += part.calls_nvrtc ? ", which matters only for the kernels that it does not compile at run time"
-                                        : ", which matters only if it is called";
+    finding.summary += part.may_compile_instead && trouble.kind == Trouble::code
+                           ? ", which matters only for the kernels that it does not compile at run time"
+                           : ", which matters only if it is called";
   }
   return finding;
 }

@@ -1,5 +1,7 @@
 #include "tools/scan/zip.h"
 
+#include <sys/stat.h>
+
 #include <array>
 #include <memory>
 
@@ -14,6 +16,7 @@ constexpr uint64_t max_total = uint64_t{32} << 30;
 constexpr uint64_t max_index = 6 << 20;
 constexpr size_t end_record_size = 22, zip64_locator_size = 20, zip64_end_size = 56, index_entry_size = 46,
                  local_header_size = 30;
+constexpr uint16_t stored = 0, deflated = 8;
 
 // 0 beyond the end.
 template <class T>
@@ -54,6 +57,11 @@ struct Zlib {
   int (*end)(ZStream*) = find<int(ZStream*)>("inflateEnd");
   uint64_t (*crc32)(uint64_t, const char*, unsigned) = find<uint64_t(uint64_t, const char*, unsigned)>("crc32");
 };
+
+const Zlib& system_zlib() {
+  static const Zlib zlib;
+  return zlib;
+}
 
 // The first piece is small, as most members are turned away by their first bytes.
 size_t next_piece_size(uint64_t done) { return done == 0 ? 512 : 256 << 10; }
@@ -110,7 +118,8 @@ Error read_zip_index(Bytes zip, std::vector<ZipMember>& members) {
                      *read_at<uint32_t>(index, 16),
                      number_at<uint32_t>(index, 20),
                      number_at<uint32_t>(index, 24),
-                     number_at<uint32_t>(index, 42)};
+                     number_at<uint32_t>(index, 42),
+                     S_ISLNK(number_at<uint16_t>(index, 40))};
     read_zip64_fields(index.substr(index_entry_size + name_size, extra_size), member);
     member.header_offset += prepended;
     if (member.size > max_member)
@@ -123,12 +132,17 @@ Error read_zip_index(Bytes zip, std::vector<ZipMember>& members) {
   return {};
 }
 
-Error unzip(Bytes zip, const ZipMember& member, const std::function<bool(Bytes)>& take) {
-  constexpr uint16_t stored = 0, deflated = 8, encrypted = 1;
-  static const Zlib zlib;
-  if (zlib.start == nullptr) return "libz.so.1 is not installed";
+Error obstacle_to(const ZipMember& member) {
+  constexpr uint16_t encrypted = 1;
+  if (system_zlib().start == nullptr) return "libz.so.1 is not installed";
   if ((member.flags & encrypted) != 0) return "it is encrypted";
   if (member.method != stored && member.method != deflated) return "it is compressed by another method than deflate";
+  return {};
+}
+
+Error unzip(Bytes zip, const ZipMember& member, const std::function<bool(Bytes)>& take) {
+  if (Error obstacle = obstacle_to(member)) return obstacle;
+  const Zlib& zlib = system_zlib();
   const Bytes header = slice(zip, member.header_offset, local_header_size).value_or("");
   const uint64_t start =
       member.header_offset + local_header_size + number_at<uint16_t>(header, 26) + number_at<uint16_t>(header, 28);

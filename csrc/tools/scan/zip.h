@@ -22,11 +22,14 @@ struct ZipMember {
   uint64_t packed_size;
   uint64_t size;
   uint64_t header_offset;
+  bool is_link;  // a symbolic one, whose bytes are its target
 };
 
 // It also fails beyond the limits on the index and on what would be unpacked. The members point into `zip`.
 Error read_zip_index(Bytes zip, std::vector<ZipMember>& members);
 
+// Why a member, however sound, cannot be unpacked here.
+Error obstacle_to(const ZipMember& member);
 // Passes a member's bytes to `take` piece by piece, until that returns false. No more than its `size` ever comes.
 Error unzip(Bytes zip, const ZipMember& member, const std::function<bool(Bytes)>& take);
 
