@@ -10,7 +10,7 @@ def scan(python: Record, paths: list[str], gpus: str | None, driver: str | None,
 def load(python: Record, targets: list[str], deepbind: bool, seconds: str, /) -> list[Record]: ...
 def explain_load_error(python: Record, message: str, path: str | None, /) -> Record | None: ...
 def probe(python: Record, seconds: int, /) -> tuple[list[int], str | None, bool]:
-    """This machine's architectures, its driver's CUDA release, and whether the driver hung."""
+    """This machine's architectures, its driver's CUDA release, and whether CUDA hung or failed to start."""
 
 def ask_program(command: list[str], seconds: int, /) -> tuple[int | None, str]:
     """Its status, or None after a time-out, and all that it printed."""

@@ -73,7 +73,7 @@ Value probe(const Given& given) {
   const tools::Probe machine = probe_machine(context, static_cast<double>(given.at(1).number()));
   std::vector<int> archs;
   for (const driver::Device& device : machine.devices) archs.push_back(device.arch);
-  return Value::List{archs, machine.cuda ? Value(machine.cuda->text()) : Value(), machine.timed_out};
+  return Value::List{archs, machine.cuda ? Value(machine.cuda->text()) : Value(), may_hide_gpus(machine)};
 }
 
 std::string package_directory() {

@@ -80,11 +80,12 @@ def test_the_json_of_a_fleet(site):
         "driver_version, compute_cap, name\n535.183.01, [N/A], Tesla V100-SXM2-16GB\n550.54.15, 9.0, NVIDIA Z1\n",
         # Without a header: a temperature, a power state, a clock, and the power drawn and allowed.
         "35, P4, 1080, 535.183.01, Tesla V100-SXM2-16GB, 300.00\n80, P0, 1980, 550.54.15, NVIDIA H100 PCIe, 412.33",
-        "535.183.01, V100\n550.54.15, H100",
+        "#N/A, 535.183.01, Tesla V100\n550.54.15, H100",
+        "32: V100-SXM2-16GB, 535.183.01\n80: GPU 0: NVIDIA H100 NVL, 550.54.15",
         # srun -l, and then pdsh.
         " 0: name, driver_version\n80: name, driver_version\n 0: Tesla V100-PCIE-32GB, 535.183.01\n"
         "80: NVIDIA H100 NVL, 550.54.15",
-        "a100: Tesla V100-PCIE-32GB, 535.183.01\ngpu-07.example: 3, NVIDIA H100 NVL, 00000000:3B:00.0, 550.54.15, [N/A]",
+        "a100: Tesla V100-PCIE-32GB, 535.183.01\ngpu-07.lab: 3, NVIDIA H100 NVL, 00000000:3B:00.0, 550.54.15, [N/A]",
         "\ufeffname;driver_version\r\nTesla V100-SXM2-16GB;535.183.01\r\nNVIDIA H100 PCIe;550.120\r\n",
     ],
 )
@@ -109,7 +110,8 @@ def test_a_fleet_from_a_file_or_a_pipe(site, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"n1: NVIDIA H100, 550.54.15\nn2: NVIDIA-SMI has failed\n", "nodes.csv: 'n2: NVIDIA-SMI has failed' is not"),
+        (b"n1: NVIDIA H100, 550.54.15\nn2: NVIDIA-SMI has failed\n", "nodes.csv, at 'n2: NVIDIA-SMI has failed'"),
+        (b"0, NVIDIA H100, 550.54.15\n1, NVIDIA Z1, 550.54.15\n", "'Z1' is not a GPU"),
         (b"name, driver_version\n", "nodes.csv names no GPU"),
         ("H100".encode("utf-16"), "UTF-8"),
     ],

@@ -87,6 +87,7 @@ def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
         "cut.a": b"!<arch>\nkernel.o/",
         "cut.whl": wheel(tmp_path / "cut.whl", {}).read_bytes()[:50],
         "empty.so": b"",
+        "libzeros.a": bytes(100),
         "page.cubin": b"<html>404</html>",
         "pointer.so": b"version https://git-lfs.github.com/spec/v1",
         # These are as they should be.
@@ -105,7 +106,7 @@ def test_nothing_stops_the_scan_and_each_damaged_file_is_named(tmp_path, good):
         "loop.so": "symbolic links",
         "dangling.so": "No such file",
         "empty.so": "is empty",
-        **dict.fromkeys(["page.cubin", "pointer.so"], "is not a library"),
+        **dict.fromkeys(["page.cubin", "pointer.so", "libzeros.a"], "is not a library"),
     }
     assert scanned.said == [("warning", "invalid-image", name) for name in sorted(causes)]
     for (_, _, name), finding in zip(scanned.said, scanned.findings):

@@ -154,6 +154,11 @@ def test_a_shown_fault_beats_a_missing_nvcc(site):
         assert cli("toolchain", "--std", standard, CUDA_HOME="/nope").status == status
 
 
+def test_gpus_that_a_broken_driver_hides_are_not_judged(nvcc13):
+    result = cli("toolchain", PATH=first_on_path(nvcc13), LD_LIBRARY_PATH=SELFTEST, STAND_IN_FAIL="cuInit=803")
+    assert (result.status, "CUDA did not start" in result.stderr) == (2, True)
+
+
 def images_in(plan):
     kinds = {"elf": "sm", "ptx": "compute"}
     return {f"{kinds[kind]}_{arch}" for kind, arch in re.findall(r"kind=(elf|ptx),sm=(\w+)", plan)}

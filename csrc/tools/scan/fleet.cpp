@@ -72,7 +72,7 @@ enum class CellKind : uint8_t {
 };
 
 CellKind kind_of_cell(const std::string& cell) {
-  static const Pattern brand("^(nvidia|tesla|quadro|geforce|grid) [^@]*$");
+  static const Pattern brand("^(gpu [0-9]+: )?(nvidia|tesla|quadro|geforce|grid) [^@]*$");
   // A power limit without its unit, such as 700.00, is no driver.
   static const Pattern driver("^[3-9][0-9]{2}[.]([0-9]{2,3}[.][0-9]+|[0-9]{3}|[1-9][0-9]|0[1-9])$");
   static const Pattern reading(
@@ -81,11 +81,12 @@ CellKind kind_of_cell(const std::string& cell) {
   const std::string text = lower(cell);
   if (text.empty()) return CellKind::empty;
   if (driver.find(text)) return CellKind::driver;
+  if (brand.find(text)) return CellKind::own_name;
   const bool is_gpu = is_read_by(rules::parse_fleet, text);
   if (is_gpu && text.find_first_not_of("0123456789.") == text.npos) return CellKind::number;
   // "H100, 550" must not lose its driver.
   if (reading.find(text)) return is_read_by(rules::parse_driver, text) ? CellKind::other : CellKind::reading;
-  return !is_gpu ? CellKind::other : brand.find(text) ? CellKind::own_name : CellKind::name;
+  return is_gpu ? CellKind::name : CellKind::other;
 }
 
 class FleetReader {
@@ -94,11 +95,11 @@ class FleetReader {
   void read(std::string_view text, const std::string& file) {
     take_prefix(text, "\ufeff");
     for (const std::string_view line : split(text, "\r\n")) {
-      if (line.starts_with('#') || line.find_first_not_of(",;\t\" ") == line.npos) continue;
+      if (starts_with_any(line, {"# ", "```", "sep="}) || line.find_first_not_of(",;\t\" ") == line.npos) continue;
       try {
         read_line(line);
       } catch (const UsageError& error) {
-        throw file.empty() ? error : UsageError(cat(file, ": ", error.what()));
+        throw file.empty() ? error : UsageError(cat(file, ", at ", in_quotes(line), ": ", error.what()));
       }
     }
   }
@@ -140,9 +141,12 @@ class FleetReader {
       if (!is_table_ && std::ranges::any_of(places[CellKind::number], is_whole)) throw needs_header(cells);
       if (!is_table_) return std::nullopt;
     } else {
-      const bool has_host = !prefix.empty() && !is_read_by(rules::parse_fleet, prefix);
+      // "A100: H100" is a list, but "80: H100, 550.54.15" is the row of rank 80.
+      const bool has_host =
+          !prefix.empty() && (is_table_ || !drivers.empty() || !is_read_by(rules::parse_fleet, prefix));
       const bool has_stray = has(CellKind::number) || has(CellKind::other) || (!prefix.empty() && !has_host);
       if (has_stray || (!has_host && drivers.empty())) return std::nullopt;
+      is_table_ = is_table_ || has_host;
     }
     return Header{cells.size(), names[0], driver_among(cells, drivers), {}};
   }

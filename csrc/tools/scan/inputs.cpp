@@ -136,6 +136,7 @@ std::optional<std::string> package_described_by(std::string_view directory) {
 bool Input::promises_code() const {
   std::string name = lower(file_name(path));
   if (ends_with_any(name, {".cubin", ".fatbin", ".ptx", ".whl"})) return true;
+  if (name.starts_with("lib") && name.ends_with(".a")) return true;
   const size_t so = name.rfind(".so");
   return so != name.npos && name.find_first_not_of(".0123456789", so + 3) == name.npos &&
          (so + 3 == name.size() || name[so + 3] == '.');

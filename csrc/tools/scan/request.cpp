@@ -55,6 +55,14 @@ void ScanRequest::add_gpu(const rules::NamedGpu& gpu, const std::string& label) 
   columns.push_back(std::move(column));
 }
 
+bool may_hide_gpus(const Probe& machine) {
+  return machine.devices.empty() && std::ranges::any_of(machine.findings, [](const Finding& finding) {
+           const bool shows_none =
+               finding.code == "no-driver" || finding.code == "stub-driver" || finding.code == "no-visible-device";
+           return finding.severity != Severity::note && !shows_none;
+         });
+}
+
 ScanRequest make_scan_request(Context& context, Paths paths, const std::optional<std::string>& gpus,
                               const std::optional<std::string>& driver, const std::optional<std::string>& requirement) {
   ScanRequest request{std::move(paths)};
@@ -80,12 +88,9 @@ ScanRequest make_scan_request(Context& context, Paths paths, const std::optional
     request.add_gpu({arch});
   // They say why no GPU was found, and are no fault of the files.
   for (Finding finding : machine.findings) {
-    if (std::exchange(finding.severity, Severity::note) == Severity::note) continue;
-    request.machines_findings.push_back(finding);
-    const bool shows_none =
-        finding.code == "no-driver" || finding.code == "stub-driver" || finding.code == "no-visible-device";
-    if (request.lists_support && !shows_none) request.misses_own_gpus = true;
+    if (std::exchange(finding.severity, Severity::note) != Severity::note) request.machines_findings.push_back(finding);
   }
+  request.misses_own_gpus = may_hide_gpus(machine);
   return request;
 }
 

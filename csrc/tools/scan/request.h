@@ -27,7 +27,7 @@ struct ScanRequest {
   std::vector<Column> columns = {};
   bool is_fleet = false;         // some GPU has a driver of its own
   bool lists_support = false;    // no GPU was given or found, so the columns are all that have a name
-  bool misses_own_gpus = false;  // none was found because CUDA did not start, so there may be some
+  bool misses_own_gpus = false;  // see may_hide_gpus()
   Requirement requirement = Requirement::none;
   Ignored ignored = Ignored();
   std::vector<Finding> machines_findings = {};  // why no GPU was found
@@ -37,6 +37,10 @@ struct ScanRequest {
   // Unless it is there already. Without a `label` it goes by its heading.
   void add_gpu(const rules::NamedGpu& gpu, const std::string& label = {});
 };
+
+struct Probe;
+// No GPU was found because CUDA hung or failed, so the machine may well have some.
+bool may_hide_gpus(const Probe& machine);
 
 // From what a user gave. Without `gpus` it takes this machine's GPUs and driver.
 ScanRequest make_scan_request(Context& context, Paths paths, const std::optional<std::string>& gpus,

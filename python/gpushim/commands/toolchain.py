@@ -13,7 +13,7 @@ from .._toolchain import Review, Settings, check
 from .._tools import parse_gpus, printable, probe
 
 PROBE_TIMEOUT = 10
-NO_ANSWER = "the driver did not answer"
+NO_START = "CUDA did not start on this machine"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         asked = parse_gpus("\n".join(map(" ".join, args.gpu))) if args.gpu else None
     except ValueError as error:
         raise UsageError(str(error)) from None
-    archs, driver, timed_out = probe(this_python(), PROBE_TIMEOUT)
+    archs, driver, gpus_hidden = probe(this_python(), PROBE_TIMEOUT)
     local = sorted(set(archs))
     gpus = asked or local
     review = check(
@@ -48,15 +48,15 @@ def run(args: argparse.Namespace) -> int:
         " ".join(args.archs or []).strip() or None,
         gpus,
         args.std,
-        local_gpus=None if timed_out else local,
+        local_gpus=None if gpus_hidden else local,
         driver=None if asked else driver,
         building=True,
     )
     if not gpus:
-        why = NO_ANSWER if timed_out else "this machine shows none"
+        why = NO_START if gpus_hidden else "this machine shows none"
         review.skipped.append(f"the GPUs to cover: {why}, so name them with --gpu")
     names = [f"sm_{gpu}" for gpu in gpus]
-    gap = review.nvcc_problem or review.trial_problem or (NO_ANSWER if timed_out and not asked else None)
+    gap = review.nvcc_problem or review.trial_problem or (NO_START if gpus_hidden and not asked else None)
     status = finish(
         args,
         review.findings,
