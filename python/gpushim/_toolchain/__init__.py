@@ -72,7 +72,8 @@ def check(
     if request := required.request:
         review.listed = f"{request.text} (from {request.origin})"
         # What `all` and `native` stand for is added once nvcc has answered.
-        review.images = ordered(request.parsed.images) if isinstance(request.parsed, ArchList) else []
+        if isinstance(request.parsed, ArchList):
+            review.images = ordered(request.parsed.images | request.parsed.added)
     build = builds.stated(has_pytorch=torch is not None)
     try:
         if build:

@@ -77,7 +77,10 @@ class ArchRules:
         """What the list stands for, with this nvcc on this machine."""
         if not request or not isinstance(request.parsed, ArchList):
             return set()
-        images, keywords = set(request.parsed.images), request.parsed.keywords
+        images, keywords = (
+            request.parsed.images | set(filter(self.accepts, request.parsed.added)),
+            request.parsed.keywords,
+        )
         majors = [self.plain[0], *(arch for arch in self.plain if arch % 10 == 0)]
         if keywords & {"all", "all-major"}:
             images |= {f"sm_{arch}" for arch in (self.plain if "all" in keywords else majors)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .._output import UsageError
@@ -44,6 +44,7 @@ class ArchList:
     images: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)  # PTX that nvcc compiles through, and need not keep
     keywords: set[str] = field(default_factory=set)
+    added: set[str] = field(default_factory=set)  # images that nvcc's flag variables ask for
     flags: list[str] = field(default_factory=list)  # those of nvcc's that it was given as
     overridden: list[str] = field(default_factory=list)  # those of them that nvcc drops
     winner: str | None = None  # the -arch that it keeps
@@ -81,14 +82,19 @@ def parse(text: str, generations: Mapping[str, str], prepended: str = "", append
         raise _not_a_list(text)
     every = [*nvcc_flags.find(prepended), *own, *nvcc_flags.find(appended)]
     lost = nvcc_flags.overridden(every)
+    of_variables = ArchList()
     for flag in every:
         if flag in lost:
             result.overridden += [str(flag)] if flag in own else []
             continue
         result.winner = str(flag) if flag.name == "-arch" else result.winner
-        # What is unreadable in the variables is left to the trial build.
-        with nullcontext() if flag in own else suppress(UsageError):
+        if flag in own:
             result.add_flag(flag, every)
+            continue
+        with suppress(UsageError):  # the trial build judges the variables
+            of_variables.add_flag(flag, every)
+    result.added = of_variables.images
+    result.keywords |= of_variables.keywords
     return result
 
 
