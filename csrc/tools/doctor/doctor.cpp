@@ -89,9 +89,7 @@ Check check_kernel_images(Context& context, const Probe& machine) {
   for (const driver::Device& device : machine.devices) request.add_gpu({device.arch});
   ScanResult result = scan_files(context, request);
   Paths verdicts;
-  Paths unjudged;
   for (const ScannedFile& file : result.files) {
-    if (std::ranges::count(file.verdicts, image::Verdict::unknown) != 0) unjudged.push_back(file.path);
     for (size_t column = 0; column < file.verdicts.size(); ++column) {
       verdicts.push_back(cat(name_of(file.verdicts[column]), " on ", request.columns[column].key));
     }
@@ -104,10 +102,8 @@ Check check_kernel_images(Context& context, const Probe& machine) {
   for (const Finding& said : machine.findings) {
     std::erase_if(result.findings, [&](const Finding& finding) { return finding.code == said.code; });
   }
-  if (!unjudged.empty()) {
-    result.findings.push_back(not_checked(
-        cat("the GPU code of ", unjudged.size(), unjudged.size() == 1 ? " file" : " files", " could not be judged"),
-        "`gpushim scan` says why", {{"file", unjudged[0]}}));
+  if (!result.judged_all) {
+    result.findings.push_back(not_checked("some GPU code could not be judged", "`gpushim scan` says which, and why"));
   }
   return {verdicts.empty() ? "no file has GPU code" : tally(verdicts, " "), result.findings};
 }
