@@ -4,8 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
-#include <ctime>
 
 #include "base/bytes.h"
 #include "base/shield.h"
@@ -21,36 +21,54 @@ void* run_and_delete(void* data) {
   return pointer_to<void>(syscall(SYS_gettid));
 }
 
-// A join returns just before the kernel lets the thread go, and calls such as unshare need a process to have only one.
-void wait_until_gone(uintptr_t thread_id) {
-  for (int tries = 0; tries < 100 && syscall(SYS_tgkill, getpid(), thread_id, 0) == 0; ++tries) usleep(50);
-}
-
-}  // namespace
-
-Completion run_within(std::chrono::seconds limit, std::function<void()> work) {
-  auto* owned = new std::function<void()>(std::move(work));
+// Of a set size, since the default follows `ulimit -s`, and may not fit in what `ulimit -v` leaves.
+bool start_thread(pthread_t& thread, std::function<void()>* work) {
+  constexpr size_t stack_size = 2 << 20;
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  pthread_attr_setstacksize(&small, stack_size);
   // The host's signals are for the host's threads.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &before);
-  pthread_t thread{};
-  const bool started = pthread_create(&thread, nullptr, run_and_delete, owned) == 0;
+  // The host's thread-local variables come out of that size, and may be larger.
+  const bool started = pthread_create(&thread, &small, run_and_delete, work) == 0 ||
+                       pthread_create(&thread, nullptr, run_and_delete, work) == 0;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (!started) {
+  pthread_attr_destroy(&small);
+  return started;
+}
+
+}  // namespace
+
+// It adds up its own sleeps and reads no clock, which may be set, or faked by a preload.
+bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& is_done) {
+  constexpr int64_t shortest_us = 50, longest_us = 5000;
+  for (int64_t slept_us = 0; !is_done();) {
+    if (slept_us >= limit / std::chrono::microseconds(1)) return false;
+    const int64_t pause = std::clamp(slept_us / 4, shortest_us, longest_us);
+    usleep(pause);
+    slept_us += pause;
+  }
+  return true;
+}
+
+Completion run_within(std::chrono::seconds limit, std::function<void()> work) {
+  auto* owned = new std::function<void()>(std::move(work));
+  pthread_t thread{};
+  if (!start_thread(thread, owned)) {
     delete owned;
     return Completion::not_started;
   }
-  timespec end{};
-  clock_gettime(CLOCK_REALTIME, &end);
-  end.tv_sec += limit.count();
   void* thread_id = nullptr;
-  if (pthread_timedjoin_np(thread, &thread_id, &end) != 0) {
+  if (!wait_until(limit, [&] { return pthread_tryjoin_np(thread, &thread_id) == 0; })) {
     pthread_detach(thread);
     return Completion::late;
   }
-  wait_until_gone(address_of(thread_id));
+  // A join returns just before the kernel lets the thread go, and calls such as unshare need a process to have only
+  // one.
+  wait_until(std::chrono::milliseconds(10), [&] { return syscall(SYS_tgkill, getpid(), thread_id, 0) != 0; });
   return Completion::finished;
 }
 

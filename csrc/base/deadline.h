@@ -9,6 +9,9 @@
 
 namespace gpushim {
 
+// Returns whether `is_done` came true in time.
+bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& is_done);
+
 enum class Completion { not_started, late, finished };
 
 // If the time runs out the work goes on, so it must own all that it uses.

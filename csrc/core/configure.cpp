@@ -20,7 +20,8 @@ namespace gpushim::core {
 namespace {
 
 constinit std::atomic<bool> passing_on{false};
-constinit std::atomic<bool> log_was_pinned{false};  // and no binding has been told yet
+constinit std::atomic<std::string*> pinned_log{nullptr};  // kept reachable for leak checkers
+constinit std::atomic<bool> log_was_pinned{false};        // and no binding has been told yet
 
 Error unknown_option(std::string_view name) {
   std::vector<std::string_view> names;
@@ -78,8 +79,10 @@ Fields shown_options() {
 
 void pin_log_directory() {
   if (!options().log || unquoted(environment("GPUSHIM_LOG")).starts_with('/')) return;
-  // The variable is there already, so this only swaps a pointer, which another thread's getenv survives.
-  setenv("GPUSHIM_LOG", options().log->c_str(), 1);
+  char** entry = sys::find_entry("GPUSHIM_LOG=");
+  if (entry == nullptr) return;
+  pinned_log = new std::string("GPUSHIM_LOG=" + *options().log);
+  *entry = pinned_log.load()->data();
   log_was_pinned = true;
 }
 

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "base/environment.h"
 #include "base/shield.h"
@@ -63,8 +62,9 @@ void start(const link_map* starting) {
 
 // With no system call and no heap. Once main has begun another thread may be in setenv, so then start() finds out.
 bool is_plainly_off() {
-  const char* value = loader::main_has_begun() ? nullptr : std::getenv("GPUSHIM");
-  return value != nullptr && parse_switch(unquoted(value)) == false;
+  constexpr std::string_view name = "GPUSHIM=";
+  char** entry = loader::main_has_begun() ? nullptr : sys::find_entry(name);
+  return entry != nullptr && parse_switch(unquoted(*entry + name.size())) == false;
 }
 
 // Returns whether the core has a reason to start, and may call libc.

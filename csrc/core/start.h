@@ -5,7 +5,7 @@
 
 namespace gpushim::core {
 
-// For the API. A core that has waited for other libraries is still waiting if the executable never called the hook.
+// For the API. A library's constructor may call it while the core still waits for the others.
 void start_if_waiting();
 
 // Where another copy of the core was loaded first, that copy's function `name`; otherwise 0. The first copy serves the

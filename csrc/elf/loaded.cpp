@@ -43,13 +43,6 @@ uint32_t sysv_hash(std::string_view name) {
   return hash;
 }
 
-bool is_named(const char* symbol, std::string_view name) {
-  for (const char letter : name) {
-    if (*symbol++ != letter) return false;
-  }
-  return *symbol == '\0';
-}
-
 // Version records are chained by byte offsets, and 0 ends a chain.
 template <class T>
 const T* follow(const void* record, uint32_t offset) {
@@ -63,6 +56,13 @@ std::string_view name_at(const char* name) {
   // Volatile, or the compiler would turn the loop into that call.
   for (const volatile char* letter = name; *letter != '\0'; ++letter) ++size;
   return {name, size};
+}
+
+bool is_named(const char* symbol, std::string_view name) {
+  for (const char letter : name) {
+    if (*symbol++ != letter) return false;
+  }
+  return *symbol == '\0';
 }
 
 NameSet::NameSet(std::span<const std::string_view> names) : names_(names) {

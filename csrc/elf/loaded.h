@@ -14,8 +14,9 @@
 
 namespace gpushim::elf {
 
-// Without a call to strlen, for the time before libc may be called.
+// These two call neither strlen nor memcmp, for the time before libc may be called.
 std::string_view name_at(const char* name);
+bool is_named(const char* symbol, std::string_view name);
 
 // Symbol names to look for, with a filter that turns most others away after four bytes.
 class NameSet {

@@ -14,6 +14,7 @@
 #include "guards/failed_call.h"
 #include "guards/guard.h"
 #include "journal/journal.h"
+#include "journal/output.h"
 #include "loader/address_map.h"
 #include "loader/object_files.h"
 #include "options/current.h"
@@ -118,7 +119,9 @@ class StartUp final : public Guard {
     auto absent = rules::check_driver_present();
     if (!absent) return;
     // To name the code is to say that the job needs a driver. One that is off the path may be on a program's run path.
-    const bool is_needed = options().strict_about("no-driver") && absent->detail("file").empty();
+    // Tools such as ls close stderr before they exit, and must not fail without a word.
+    const bool is_needed =
+        options().strict_about("no-driver") && absent->detail("file").empty() && journal::stderr_is_safe();
     if (!is_needed && std::ranges::none_of(loader::original_paths(), uses_cuda)) return;
     absent->severity = std::min(absent->severity, Severity::warning);  // it may not have wanted the GPU
     journal::record(std::move(*absent));

@@ -5,9 +5,9 @@
 
 namespace gpushim::journal {
 
-// Flushes C's streams, std::cout, Fortran's units and Python's files, and shows where this thread is in Python. It
-// takes a few seconds at most, whatever locks other threads hold. It gives up Python's GIL for good, so the caller must
-// exit.
-void flush_host_output();
+// Flushes Python's files, C's streams, std::cout and Fortran's units, and shows where this thread is in Python. It
+// takes a few seconds at most, whatever locks other threads hold. The process must end next. Python's GIL is kept from
+// the program until then, unless `handlers_follow`, since the program's crash handlers may need it.
+void flush_host_output(bool handlers_follow);
 
 }  // namespace gpushim::journal

@@ -1,5 +1,6 @@
 #include "journal/journal.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -188,15 +189,16 @@ void finish() {
   finish_writing();
 }
 
-void prepare_strict_exit() {
+void prepare_strict_exit(bool handlers_follow) {
   exiting_strictly = getpid();
   finish_writing();
-  flush_host_output();
+  flush_host_output(handlers_follow);
 }
 
 void exit_strictly() {
-  prepare_strict_exit();
-  _exit(strict_exit_status);
+  prepare_strict_exit(false);
+  // Not _exit, in which ThreadSanitizer would put a status of its own.
+  for (;;) syscall(SYS_exit_group, strict_exit_status);
 }
 
 void record(Finding finding) { deliver(entry_for(std::move(finding)), Printing::now); }

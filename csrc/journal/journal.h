@@ -17,8 +17,9 @@ inline constexpr int strict_exit_status = 86;
 bool is_unfinished();
 // Waits a little for those, as the program exits.
 void finish();
-// Writes out that text and the program's own buffers. The process must end next.
-void prepare_strict_exit();
+// Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash
+// handlers.
+void prepare_strict_exit(bool handlers_follow);
 [[noreturn]] void exit_strictly();
 
 // Stores a finding, and prints and logs it if its cause is new or has become more severe. Under GPUSHIM_STRICT it may

@@ -79,8 +79,7 @@ void write_all_lines() {
 }
 
 void wait_for_writer(std::chrono::seconds limit) {
-  const auto end = std::chrono::steady_clock::now() + limit;
-  while (!log.lock()->lines.empty() && std::chrono::steady_clock::now() < end) usleep(200);
+  wait_until(limit, [] { return log.lock()->lines.empty(); });
 }
 
 // Returns whether it is the only one, and so needs a writer.

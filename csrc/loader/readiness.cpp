@@ -4,6 +4,7 @@
 
 #include "loader/core_object.h"
 #include "loader/link_maps.h"
+#include "loader/load_hook.h"
 #include "system/allocators.h"
 
 namespace gpushim::loader {
@@ -26,6 +27,14 @@ bool wraps_an_import(const link_map* map) {
          symbols_of(core_map()).has_import([&](const char* name) { return library.defines(elf::name_at(name)); });
 }
 
+// Otherwise a core that waited would never start. A program that is built with -pg has a hook of its own.
+bool executable_will_call_hook(const link_map* executable) {
+  for (const link_map* map = executable; map != core_map(); map = map->l_next) {
+    if (symbols_of(map).defines(hook_name)) return false;
+  }
+  return symbols_of(executable).has_import([](const char* name) { return elf::is_named(name, hook_name); });
+}
+
 }  // namespace
 
 bool has_glibc() { return push_unwind_target != nullptr; }
@@ -45,7 +54,7 @@ bool wrappers_are_ready(const link_map* starting) {
   for (const link_map* map = executable->l_next; map != nullptr; map = map->l_next) {
     if (map == core_map()) continue;
     if (symbols_of(map).defines("gnu_get_libc_version"sv)) break;
-    if (wraps_an_import(map)) return main_has_begun();
+    if (wraps_an_import(map)) return main_has_begun() || !executable_will_call_hook(executable);
   }
   return true;
 }

@@ -15,7 +15,7 @@ std::string_view identify_allocator(Defines defines) {
       {"gnu_get_libc_version", "glibc"},
       {"mallctl", "jemalloc"},
       {"tc_malloc", "tcmalloc"},
-      {"mi_malloc", "mimalloc"},
+      {"mi_version", "mimalloc"},  // heaptrack wraps mi_malloc
       {"__TBB_malloc_proxy", "tbbmalloc"},
   });
   for (const auto& [symbol, name] : marks) {

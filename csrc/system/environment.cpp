@@ -67,6 +67,13 @@ std::optional<std::string> copy_environment() {
   return std::nullopt;
 }
 
+char** find_entry(std::string_view name_and_equals) {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with(name_and_equals)) return entry;
+  }
+  return nullptr;
+}
+
 void refresh_environment() {
   if (auto entries = copy_environment()) keep_environment(std::move(*entries));
 }

@@ -13,4 +13,8 @@ std::optional<std::string> copy_environment();
 // reads the environment too.
 void refresh_environment();
 
+// The place of "NAME=value" in `environ`, or null. Shells have their own getenv and setenv, which go wrong before main.
+// No other thread may be in setenv.
+char** find_entry(std::string_view name_and_equals);
+
 }  // namespace gpushim::sys

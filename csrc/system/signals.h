@@ -15,7 +15,6 @@ class SignalBlock {
   SignalBlock(const SignalBlock&) = delete;
   SignalBlock& operator=(const SignalBlock&) = delete;
   ~SignalBlock() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-  [[nodiscard]] bool was_blocked(int signal) const { return sigismember(&before_, signal) == 1; }
 
  private:
   sigset_t before_{};

@@ -15,7 +15,7 @@ end
 function has_two_heaps()
     process = ccall(:dlopen, Ptr{Cvoid}, (Ptr{Cvoid}, Cint), C_NULL, 1)
     has(name) = dlsym(process, name; throw_error=false) !== nothing
-    return cglobal(:free) != dlsym(process, :free) && any(has, (:mallctl, :tc_malloc, :mi_malloc, :__TBB_malloc_proxy))
+    return cglobal(:free) != dlsym(process, :free) && any(has, (:mallctl, :tc_malloc, :mi_version, :__TBB_malloc_proxy))
 end
 
 function decode!(words)

@@ -1,5 +1,7 @@
 """Allocation functions that a program looks up with dlsym, as Julia's are, belong to the process's allocator."""
 
+from pathlib import Path
+
 import pytest
 
 from support.allocators import ROOM_FOR_TLS, allocator, host, plugin
@@ -99,6 +101,25 @@ def test_the_function_that_jemalloc_leaves_out_is_supplied(binding):
         }
     """
     assert cli("run", "--allocator", "jemalloc", executable(source, "-fno-builtin", f"-Wl,-z,{binding}")).status == 0
+
+
+def test_glibcs_second_names_move_with_the_first():
+    code = """
+        import ctypes
+        libc = ctypes.CDLL("libc.so.6")
+        libc["free"](ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_long)(("__libc_malloc", libc))(64)))
+    """
+    assert python(code, preload=True, LD_PRELOAD=allocator("jemalloc"), GPUSHIM_HEAL="allocator").status == 0
+
+
+@pytest.mark.full
+def test_heaptrack_is_not_taken_for_the_heap(tmp_path):
+    heaptrack = Path(program("heaptrack")).parents[1] / "lib/heaptrack/libheaptrack_preload.so"
+    source = "void *memalign(long, long), free(void*); __attribute__((constructor)) void f() { free(memalign(64, 9)); }"
+    aligning = library(tmp_path / "libaligns.so", source, flags=["-fno-builtin"])
+    options = {"GPUSHIM_HEAL": "allocator", "DUMP_HEAPTRACK_OUTPUT": tmp_path / "trace"}
+    result = run(host(), "deep", aligning, preload=True, LD_PRELOAD=f"{heaptrack} {allocator('jemalloc')}", **options)
+    assert (result.status, result.loud) == (0, [])
 
 
 JULIA_AT_WORK = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.process import SELFTEST, python, read_logs
+from support.process import SELFTEST, python, read_logs, run
 from support.stand_in import with_driver
 from support.tools import build
 
@@ -48,3 +48,8 @@ def test_a_child_in_another_directory_shares_a_relative_log(preload, variables, 
     """
     python(code, child, preload=preload, cwd=tmp_path, GPUSHIM_LOG="logs", LD_LIBRARY_PATH=SELFTEST)
     assert [log.parent for log in tmp_path.rglob("*.jsonl")] == [tmp_path / "logs"]
+
+
+def test_so_do_the_commands_of_a_batch_script(tmp_path):
+    script = "mkdir elsewhere; cd elsewhere; printenv GPUSHIM_LOG; :"
+    assert run("bash", "-c", script, preload=True, cwd=tmp_path, GPUSHIM_LOG="logs").stdout == f"{tmp_path}/logs\n"

@@ -68,14 +68,16 @@ def test_a_wrapper_that_the_program_is_linked_with(tmp_path):
     assert run(job, preload=True).status == 0
 
 
-def test_a_job_behind_a_wrapper_is_retried(tmp_path):
-    job = executable(CUDA_JOB, *linking(STAND_IN))
-    result = run(job, preload=True, LD_PRELOAD=wrapping(tmp_path, ["getpid"]), STAND_IN_FAIL="cuInit=999x1")
+@pytest.mark.parametrize("flags", [[], ["-no-pie"], ["-pg"]], ids=str)
+def test_a_job_behind_a_wrapper_is_retried(flags, tmp_path):
+    job = executable(CUDA_JOB, *flags, *linking(STAND_IN))
+    wrapper = library(tmp_path / "libwrapper.so", "long syscall(long); int getpid(void) { return syscall(39); }")
+    result = run(job, preload=True, LD_PRELOAD=wrapper, STAND_IN_FAIL="cuInit=999x1", cwd=tmp_path)
     assert (result.status, result.codes) == (0, ["retry-recovered"])
 
 
 def test_off_calls_only_what_reads_the_variable(tmp_path):
-    pure = {"getenv", "strlen", "memchr", "memcmp", "memcpy", "memmove", "memset"}
+    pure = {"strlen", "memchr", "memcmp", "memcpy", "memmove", "memset"}
     wrapper = wrapping(tmp_path, sorted(set(imported_functions()) - pure))
     job = executable('#include <dlfcn.h>\nint main(void) { return !dlopen("libm.so.6", RTLD_NOW); }')
     off, on = (run(job, preload=True, LD_PRELOAD=wrapper, GPUSHIM=switch) for switch in (" Off", "on"))

@@ -20,8 +20,9 @@ NO_DRIVER = {"LD_LIBRARY_PATH": None, "GPUSHIM_STRICT": "no-driver"}
         "flockfile(stdout);",
         "std::thread([] { flockfile(stdout); pause(); }).detach(); usleep(50000);",
         "int ends[2]; pipe(ends); dup2(ends[0], 0); std::thread(getchar).detach(); usleep(50000);",
+        'int ends[2]; pipe(ends); std::thread(getc, fdopen(ends[0], "r")).detach(); usleep(50000);',
     ],
-    ids=["none", "own lock", "another thread's lock", "a thread that reads"],
+    ids=["none", "own lock", "another thread's lock", "a thread that reads stdin", "one that reads a later stream"],
 )
 def test_c_and_cxx_streams_are_flushed(hindrance, tmp_path):
     source = f"""
@@ -49,7 +50,7 @@ def test_c_and_cxx_streams_are_flushed(hindrance, tmp_path):
 def test_pythons_files_are_flushed_and_its_stack_is_shown(calls, preload, tmp_path):
     code = f"""
         import ctypes, threading{"" if preload else ", gpushim"}
-        log = open("log", "w")
+        log, type, reversed = open("log", "w"), "resnet", __import__("gc").freeze()
         print("epoch 1"), log.write("loss 0.5")
         def training_step(): ctypes.{calls}("libcuda.so.1").cuInit(0), print("too far")
         threading.Thread(target=training_step).start()
@@ -88,6 +89,29 @@ def test_a_main_thread_that_returns_meanwhile_does_not_change_the_status():
     """
     job = executable(source, *linking(STAND_IN))
     assert run("sh", "-c", f"exec {job} 2>$GPUSHIM_LOG/stderr", preload=True, **FAILING).status == 86
+
+
+def test_nor_does_a_python_thread_that_leaves_by_os_exit():
+    code = """
+        import io, threading
+        class Slow(io.RawIOBase):
+            def writable(self): return True
+            def flush(self): flushing.set(), time.sleep(0.2)
+        flushing, slow = threading.Event(), Slow()
+        threading.Thread(target=start).start()
+        flushing.wait(), os._exit(0)
+    """
+    assert with_driver(code, **FAILING).status == 86
+
+
+def test_output_is_kept_under_a_false_clock_and_a_huge_stack_limit(tmp_path):
+    yesterday = "long syscall(); int clock_gettime(int id, long* t) { syscall(228, id, t); return *t -= 86400, 0; }"
+    job = executable('int cuInit(), puts(); int main(void) { puts("kept"); cuInit(0); }', *linking(STAND_IN))
+    clock = library(tmp_path / "libclock.so", yesterday)
+    result = run(
+        "sh", "-c", f"ulimit -s 4000000; ulimit -v 3000000; exec {job}", preload=True, LD_PRELOAD=clock, **FAILING
+    )
+    assert (result.status, result.stdout) == (86, "kept\n")
 
 
 def test_a_full_pipe_and_a_stuck_gil_do_not_keep_the_job_alive():
@@ -144,6 +168,7 @@ def test_no_driver_fails_a_job_on_a_machine_that_has_none(tmp_path):
     code = "import ctypes.util\ntry: ctypes.CDLL('libcuda.so.1')\nexcept OSError: print('on the CPU')"
     result = python(code, preload=True, **machine, **NO_DRIVER)
     assert (result.status, result.stdout, result.codes) == (86, "on the CPU\n", ["no-driver"])
+    assert run("ls", "/", preload=True, **machine, **NO_DRIVER).status == 0  # it could not have said why
     for twin in [{"LD_LIBRARY_PATH": SELFTEST}, {"GPUSHIM_STRICT": "on"}]:
         result = python(code, preload=True, **machine, **{**NO_DRIVER, **twin})
         assert (result.status, result.stderr) == (0, "")

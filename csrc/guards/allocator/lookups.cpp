@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/shared.h"
+#include "base/text.h"
 #include "guards/allocator/heal.h"
 #include "guards/allocator/linked_in.h"
 #include "loader/hooks.h"
@@ -36,6 +37,14 @@ const Object* heap_of_process(const loader::Objects& process, Heaps& heaps) {
     if (!allocator_name(object).empty() || is_own_heap(object, Blocks::c, heaps)) return &object;
   }
   return nullptr;
+}
+
+void redirect_glibcs_aliases(const Object& glibc, const Object& usual) {
+  for (const std::string_view alias : allocation_family) {
+    std::string_view name = alias;
+    const Elf64_Sym* target = take_prefix(name, "__libc_") ? usual.elf.definition(name) : nullptr;
+    if (target != nullptr && glibc.elf.defines(alias)) loader::redirect(glibc, alias, usual.elf.address(*target));
+  }
 }
 
 // Calls `visit` for each slot of the load whose symbol is found in a heap that is redirected.
@@ -82,6 +91,8 @@ void redirect_glibc_if_replaced(const loader::Load& start_up, Heaps& heaps) {
   if (glibc == nullptr || usual == nullptr || usual == glibc || std::ranges::any_of(process.all(), may_use_glibc))
     return;
   redirect_heap(*glibc, process);
+  // A wrapper may be using __libc_malloc and its kin already.
+  if (process.global("malloc").provider == usual) redirect_glibcs_aliases(*glibc, *usual);
   if (!usual->elf.defines("pvalloc") && usual->elf.defines("valloc")) loader::install(process, *glibc, pvalloc_hook);
 }
 

@@ -141,7 +141,7 @@ class Locate final : public Guard {
     if (is_reading_dump.exchange(true)) return static_cast<void>(sleep(30));
     sys::seal_dump(dump);
     if (!record_dump(reader, dump, buses)) return;
-    journal::prepare_strict_exit();
+    journal::prepare_strict_exit(/*handlers_follow=*/true);
     status = journal::strict_exit_status;
   }
 };
