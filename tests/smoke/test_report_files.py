@@ -117,6 +117,13 @@ def test_no_form_of_the_report_passes_logs_that_it_has_not_read(tmp_path, flags)
     assert (result.status, '"unreadable": 1' in said or "could not be read" in said) == (2, True)
 
 
+def test_a_link_to_a_directory_of_logs_is_not_passed_over_in_silence(tmp_path):
+    (tmp_path / "n1").symlink_to(FIRST_RELEASE)
+    result = cli("report", tmp_path)
+    assert (result.status, f"{tmp_path}/n1 (a link" in result.stdout) == (2, True)
+    assert report(tmp_path, tmp_path / "n1")["skipped"]["unreadable"] == 0
+
+
 def test_torn_lines_give_status_2_only_when_there_is_nothing_else(tmp_path):
     (tmp_path / "all.jsonl").write_bytes(LOGS[0].read_bytes()[:50])
     assert cli("report", tmp_path).status == 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def find_logs(paths: Sequence[str], since: float, skipped: Skipped) -> Iterator[
         yield sorted(logs.pop(stem))
 
 
-def _walk(root: str, named: Container[str], oldest: float, skipped: Skipped) -> Iterator[tuple[str, str]]:
+def _walk(root: str, named: Collection[str], oldest: float, skipped: Skipped) -> Iterator[tuple[str, str]]:
     folders = [root]
     while folders:
         folder = folders.pop()
@@ -85,6 +85,8 @@ def _walk(root: str, named: Container[str], oldest: float, skipped: Skipped) -> 
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
+                    elif entry.is_symlink() and _is_other_directory(entry.path, named):
+                        skipped.add_unreadable(entry.path, "a link to a directory is followed only if it is named")
                     elif oldest > FIRST_REAL_TIME and ".jsonl" in entry.name and _is_older(entry, oldest):
                         continue
                     elif not entry.is_file(follow_symlinks=False):
@@ -95,6 +97,12 @@ def _walk(root: str, named: Container[str], oldest: float, skipped: Skipped) -> 
                         skipped.add_unusable(entry.path, "only plain and gzip files are read")
         except OSError as error:
             skipped.add_unreadable(folder, error.strerror)
+
+
+def _is_other_directory(link: str, named: Collection[str]) -> bool:
+    """One that no walk will come to."""
+    real = os.path.realpath(link)
+    return os.path.isdir(real) and all(os.path.commonpath([real, folder]) != folder for folder in named)
 
 
 def _is_older(entry: os.DirEntry[str], oldest: float) -> bool:
