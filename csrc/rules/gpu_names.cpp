@@ -134,15 +134,14 @@ bool is_ambiguous(std::string_view spelling, int arch, const Word& before, const
   static const Pattern plain("^([0-9.]+|[0-8][0-9]a)$");
   if (!plain.find(spelling)) return false;
   const bool is_dotted = contains(spelling, ".");
-  const image::Architecture* known = image::architecture_of(arch);
   if (before.kind == Word::product || before.kind == Word::generation) {
     // A CUDA version, as in "A100 12.0", or gigabytes, as in "H100 80".
-    const bool has_other_sense = is_dotted ? arch >= 100 : arch % 8 == 0 || known == nullptr;
+    const bool has_other_sense = is_dotted ? arch >= 100 : arch % 8 == 0 || image::architecture_of(arch) == nullptr;
     return has_other_sense && before.archs != std::vector{arch};
   }
   if (is_dotted || before.kind == Word::number) return false;
   // A series, as in "GeForce 50", or a count, as in "32 V100".
-  return before.size != 0 || (after.kind == Word::product && (known == nullptr || known->is_embedded));
+  return before.size != 0 || (after.kind == Word::product && after.archs != std::vector{arch});
 }
 
 UsageError ambiguous(std::string_view item, std::string_view number, int arch) {
@@ -185,7 +184,12 @@ std::vector<NamedGpu> parse_fleet(std::string_view text) {
       }
       if (word.kind != Word::filler || before.kind == Word::filler) before = word;
       if (word.kind == Word::filler || qualifies(word, name)) continue;
-      if (qualifies(name, word)) fleet.resize(fleet.size() - name.archs.size());
+      if (qualifies(name, word)) {
+        fleet.resize(fleet.size() - name.archs.size());
+      } else if (name.kind != Word::filler && name.archs != word.archs &&
+                 trim(std::string_view(typed).substr(0, typed.size() - as_typed.size())).ends_with('-')) {
+        throw UsageError(cat(in_quotes(trim(typed)), " may be a range; list each GPU, separated by commas"));
+      }
       for (const int arch : word.archs)
         fleet.push_back({arch, {}, word.kind == Word::generation && arch != word.archs[0]});
       name = std::move(word);

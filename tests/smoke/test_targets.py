@@ -55,7 +55,7 @@ def test_names_as_drivers_and_clouds_print_them():
         120: "NVIDIA GeForce RTX 5090 D v2; NVIDIA RTX PRO 1000 Blackwell Generation Laptop GPU",
     }
     expected = {name: [arch] for arch, listed in names.items() for name in listed.split("; ")}
-    expected |= {"4090 DGX Spark": [89, 121], "80 GB200": [80, 100]}
+    expected |= {"4090 DGX Spark": [89, 121], "sm_80 GB200": [80, 100]}
     assert evaluate("parse_gpus", *expected) == expected
 
 
@@ -72,7 +72,7 @@ def test_names_as_schedulers_and_data_sheets_write_them():
     }
     expected = {name: [arch] for arch, listed in names.items() for name in listed.split("; ")}
     expected |= {text: [80, 90] for text in ["A100/H100", "A100 and H100", "A100 & H100", "80:90", "A100 90"]}
-    expected |= {"80 Xavier": [80, 72], "A100 and Ampere": [80, 86]}
+    expected |= {"8.0 Xavier": [80, 72], "A100 and Ampere": [80, 86]}
     assert evaluate("parse_gpus", *expected) == expected
 
 
@@ -85,9 +85,17 @@ def test_a_gap_after_the_letter_of_a_series():
 def test_a_number_that_may_be_no_gpu_is_refused():
     doubtful = ["H100 80", "H100 PCIe (80)", "H100/80", "V100 32", "GH200 120", "H200 141", "Hopper 80", "A100 12.0"]
     doubtful += ["T4 11.0", "H100 13.0", "RTX 5000 Ada 32A", "GeForce 50", "NVIDIA 100", "32 V100", "72 B200"]
+    doubtful += ["100 H100", "80 GB200"]
     for text, result in evaluate("parse_gpus", *doubtful).items():
         assert "may be a GPU, or a size, a count or a version" in result["error"], text
     clear = {"H100, 80": [90, 80], "H100 sm_80": [90, 80], "H100 8.0": [90, 80], "A100 80": [80], "5090 12.0": [120]}
+    assert evaluate("parse_gpus", *clear) == clear
+
+
+def test_a_range_is_not_read_as_its_two_ends():
+    for text, result in evaluate("parse_gpus", "7.0-9.0", "sm_70 - sm_90", "Volta\u2013Hopper", "V100-H100").items():
+        assert "may be a range" in result["error"], text
+    clear = {"- V100\n- H100": [70, 90], "70-real 90-virtual": [70, 90], "Ampere-A100": [80], "A100-sm_80": [80]}
     assert evaluate("parse_gpus", *clear) == clear
 
 
