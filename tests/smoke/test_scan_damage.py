@@ -94,6 +94,23 @@ def test_files_for_other_systems_lower_nothing(tmp_path, good):
         assert (scanned.row("k2"), scanned.status, scanned.said) == (["native"], 0, [])
 
 
+@pytest.mark.parametrize(
+    ("name", "target", "status"),
+    [("libcudart.so", "libcudart.so.12.1.55", 0), ("libk.so.1", "libk.so.1.2", 2), ("libk.so", "/gone/libk.so.1", 2)],
+)
+def test_a_dangling_link_is_not_judged_unless_it_is_only_for_the_linker(tmp_path, good, name, target, status):
+    place(good, tmp_path / "libgood.so")
+    (tmp_path / name).symlink_to(target)
+    assert Scanned(tmp_path, "--gpu=H100").status == status
+
+
+def test_a_directory_with_only_archives_that_are_not_opened_does_not_pass(tmp_path):
+    assert Scanned(tmp_path, "--gpu=H100").status == 0
+    (tmp_path / "k2.conda").write_bytes(b"packed")
+    assert Scanned(tmp_path, "--gpu=H100").status == 2
+    assert Scanned(tmp_path, "--gpu=H100", "--ignore=invalid-image").status == 0
+
+
 def test_a_whole_library_without_sections_is_sound(tmp_path, good):
     (tmp_path / "libk.so").write_bytes(without_sections(good.read_bytes()))
     scanned = Scanned(tmp_path, "--gpu=H100")

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "rules/run_paths.h"
+#include "system/library_file.h"
 #include "system/wheels.h"
 #include "tools/scan/archive.h"
 #include "tools/scan/contents.h"
@@ -23,6 +24,14 @@ constexpr uint64_t max_dispensable_code = 32 << 20;
 bool has_code_magic(Bytes start) {
   return elf::has_magic(start) ||
          starts_with_any(start, {archive_magic, image::fatbin_signature, image::tile_ir_magic});
+}
+
+// Such as libcudart.so, which a development package leaves dangling beside another release of the library. An absolute
+// link may lead to a file system that is not mounted.
+bool is_linkers_alias(const std::string& path) {
+  const std::string target = sys::link_target(path);
+  return file_name(path).starts_with("lib") && path.ends_with(".so") && contains(target, ".so.") &&
+         !target.starts_with('/');
 }
 
 Role role_of(const Contents& contents) {
@@ -74,9 +83,10 @@ class Examiner {
 
   // A socket, a FIFO or a dangling link is `special`.
   void unreadable(const std::string& cause, bool special = false) {
-    const bool harmless = special && !input_.promises_code() && !input_.is_named();
+    const bool may_be_code = input_.promises_code() && !(special && is_linkers_alias(input_.path));
+    const bool harmless = special && !may_be_code && !input_.is_named();
     result.gap = failure(harmless ? Severity::note : severity_of_failure(), "cannot be read: " + cause);
-    if (input_.promises_code()) keep_if_owned(Role::unread);
+    if (may_be_code) keep_if_owned(Role::unread);
   }
 
  private:

@@ -78,7 +78,11 @@ class Gatherer {
   void add(const scan::Input& input, scan::Examined examined) {
     arguments_without_code_ += input.is_named() && examined.is_not_code ? 1 : 0;
     if (examined.gap) list(std::move(*examined.gap), /*is_doubt=*/true);
-    for (Finding& finding : examined.findings) list(std::move(finding));
+    for (Finding& finding : examined.findings) {
+      request_.ignored.lower_to_note(finding);
+      has_closed_archive_ = has_closed_archive_ || (input.is_closed_archive() && finding.severity != Severity::note);
+      list(std::move(finding));
+    }
     if (!examined.part) return;
     scan::Part& part = *examined.part;
     if (part.role == scan::Role::compiler) {
@@ -90,6 +94,8 @@ class Gatherer {
   }
 
   ScanResult finish() {
+    // Beside wheels, an archive is most likely their source. Alone, it is what was asked about.
+    if (has_closed_archive_ && result_.files.empty()) result_.judged_all = false;
     if (request_.is_gate() && result_.files.empty() && result_.judged_all) {
       list({"no-kernel-image", Severity::error,
             "no device code was found in " + (request_.paths.empty() ? "this environment" : join(request_.paths)),
@@ -192,6 +198,7 @@ class Gatherer {
   std::map<std::string, std::shared_ptr<const rules::LibraryVerdict>> verdicts_;
   std::vector<scan::Part> compilers_;
   size_t arguments_without_code_ = 0;
+  bool has_closed_archive_ = false;
 };
 
 Paths roots_of(Context& context, const ScanRequest& request) {
