@@ -31,6 +31,7 @@ int dispatch(const std::string& name, std::span<char*> words) {
     // `run` hands its signals and descriptors on as they are.
     if (name != "run") {
       std::signal(SIGPIPE, SIG_DFL);  // to end quietly under `| head`
+      std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails as one to a full disk does
       if (fcntl(STDOUT_FILENO, F_GETFD) < 0) throw UsageError("stdout is closed");
     }
     return command.run(context, parse_arguments(command, words));

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <csignal>
 #include <utility>
 
 #include "base/environment.h"
@@ -76,7 +75,6 @@ tools::ScanRequest request_from(Context& context, const Arguments& arguments) {
 }
 
 int run_scan(Context& context, const Arguments& arguments) {
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails as one to a full disk does
   const Output output(arguments);
   tools::ScanRequest request = request_from(context, arguments);
   request.ignored = output.ignored();

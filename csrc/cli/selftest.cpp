@@ -30,7 +30,7 @@ int run_selftest(Context& context, const Arguments& arguments) {
     const tools::Outcome watched = stage(context, fault, {30, true, plain});
     // A fault that did not come about as planned shows nothing of its guard.
     const bool is_staged =
-        bare.status && !bare.was_killed() && !watched.was_killed() && (bare.status != 0) == fault.kills_bare;
+        bare.status && !bare.was_stopped() && !watched.was_stopped() && (bare.status != 0) == fault.kills_bare;
     const bool passed =
         is_staged && (watched.status != 0) == fault.kills_watched && watched.finding(fault.code) != nullptr;
     unstaged += is_staged ? 0 : 1;

@@ -78,6 +78,7 @@ void ask_fabric(void* library, nvml::Device device, GpuState& state) {
   for (nvml::FabricInfo info : {nvml::FabricInfo(), nvml::FabricInfo{.version = nvml::fabric_without_summary}}) {
     if (!ASK_GPU(nvmlDeviceGetGpuFabricInfoV, &info)) continue;
     if (info.state == nvml::fabric_completed && info.status != nvml::not_supported) state.fabric = info;
+    state.awaits_fabric = info.state != nvml::fabric_not_supported && info.state != nvml::fabric_completed;
     return;
   }
 }

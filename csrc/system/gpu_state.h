@@ -27,6 +27,7 @@ struct GpuState {
   bool has_unrepairable_memory = false;
   bool is_past_sram_threshold = false;
   std::optional<nvml::FabricInfo> fabric;  // once the GPU has finished registering with an NVLink fabric
+  bool awaits_fabric = false;              // it has one, and has not finished
 
   bool is_split = false;      // into MIG instances
   bool is_exclusive = false;  // its compute mode lets one process use it, or none

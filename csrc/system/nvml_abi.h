@@ -23,6 +23,7 @@ inline constexpr Result reset_required = 16;
 inline constexpr Result version_mismatch = 25;
 inline constexpr Result deprecated = 26;
 inline constexpr unsigned recovery_action_field = 230;
+inline constexpr unsigned char fabric_not_supported = 0;
 inline constexpr unsigned char fabric_completed = 3;
 inline constexpr unsigned fabric_without_summary = 2 << 24 | 36;  // the version before FabricInfo's
 

@@ -97,11 +97,14 @@ struct Stream {
 
 std::string Outcome::ending() const {
   if (!status) return "timed out";
+  if (!field(answers, "out_of_memory").is_null()) return "ran out of memory";
   return *status < 0 ? cat("died of signal ", -*status, " (", strsignal(-*status), ')')
                      : cat("exited with status ", *status);
 }
 
-bool Outcome::was_killed() const { return status == -SIGKILL || status == -SIGTERM; }
+bool Outcome::was_stopped() const {
+  return status == -SIGKILL || status == -SIGTERM || !field(answers, "out_of_memory").is_null();
+}
 
 std::string Outcome::last_words() const {
   const auto lines = split(err, "\n");

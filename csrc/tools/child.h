@@ -26,8 +26,8 @@ struct Outcome {
 
   // "exited with status 3"
   [[nodiscard]] std::string ending() const;
-  // From outside, as when memory runs out. That says nothing of what the child was doing.
-  [[nodiscard]] bool was_killed() const;
+  // It was killed from outside, or ran out of memory. That says nothing of what the child was doing.
+  [[nodiscard]] bool was_stopped() const;
   [[nodiscard]] std::string last_words() const;
   [[nodiscard]] const Finding* finding(Code code) const;
 };

@@ -72,7 +72,7 @@ void load_libraries(bool deepbind, std::span<const std::string> targets) {
 
 }  // namespace
 
-void run_as_child(std::span<const std::string> arguments) {
+void run_as_child(std::span<const std::string> arguments) try {
   const rlimit no_core_dump{};
   setrlimit(RLIMIT_CORE, &no_core_dump);
   const std::string task = arguments.empty() ? "" : arguments[0];
@@ -82,6 +82,9 @@ void run_as_child(std::span<const std::string> arguments) {
   if (task == "kernel" && arguments.size() == 2) return run_test_kernel(std::stoi(arguments[1]));
   if (task == "load" && arguments.size() > 2) return load_libraries(arguments[1] == "deep", arguments.subspan(2));
   throw UsageError(cat(child_flag, " is for gpushim's own use"));
+} catch (const std::bad_alloc&) {
+  answer({{"out_of_memory", true}});
+  throw;
 }
 
 }  // namespace gpushim::tools

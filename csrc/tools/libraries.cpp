@@ -94,7 +94,7 @@ Trace trace(Context& context, const std::string& path, const Paths& opens) {
   const Variables variables = {{"LD_TRACE_LOADED_OBJECTS", "1"},
                                {"LD_PRELOAD", cat(environment("LD_PRELOAD"), ' ', join(opens, " "))}};
   const Outcome child = run_child(context, {loader != own.end() ? *loader : "", full}, {10, false, variables});
-  Trace result{{{std::string(file_name(full)), full}}, {}, child.err, !child.status};
+  Trace result{{{std::string(file_name(full)), full}}, {}, child.err, child.status};
   // "NAME => FILE (0xADDRESS)", "FILE (0xADDRESS)" or "NAME => not found"
   for (std::string_view line : split(child.out, "\n")) {
     const size_t arrow = line.find(" => ");
@@ -109,7 +109,7 @@ Trace trace(Context& context, const std::string& path, const Paths& opens) {
 
 Trace whole_trace(Context& context, const std::string& path, const Paths& opens) {
   Trace result = trace(context, path, opens);
-  if (result.timed_out) throw std::runtime_error(cat("the loader's search for what ", path, " needs ran out of time"));
+  if (!result.status) throw std::runtime_error(cat("the loader's search for what ", path, " needs ran out of time"));
   return result;
 }
 
@@ -193,7 +193,7 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
   if (contains(path, "/") && sys::is_file(path)) {
     add_once(failure.files, path);
     const Trace needs = trace(context, path);
-    if (needs.timed_out) cut_short.emplace_back("its dependencies");
+    if (!needs.status) cut_short.emplace_back("its dependencies");
     // A name that is loaded already is not searched for again.
     for (const auto& [name, file] : needs.found) {
       if (std::ranges::count(failure.loaded, name, file_name) == 0) add_once(failure.files, file);

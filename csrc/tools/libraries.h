@@ -12,7 +12,7 @@ struct Trace {
   std::vector<std::pair<std::string, std::string>> found;  // each name that was asked for, and its file
   Paths missing;
   std::string complaints;
-  bool timed_out = false;
+  std::optional<int> status;  // the loader's; nothing when it ran out of time
 
   // Empty when it was not found.
   [[nodiscard]] std::string file_of(std::string_view name) const;

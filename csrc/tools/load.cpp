@@ -5,6 +5,7 @@
 
 #include "base/pattern.h"
 #include "base/usage_error.h"
+#include "findings/status.h"
 #include "options/options.h"
 #include "rules/load_errors/causes.h"
 #include "system/library_file.h"
@@ -87,9 +88,9 @@ class Attempt {
 
   [[nodiscard]] LoadResult result() const {
     const bool finished = !answered("loaded").is_null();
-    LoadResult result{request_.targets.back(), finished && child_.status == 0,
-                      child_.ending(),         child_.out + child_.err,
-                      child_.findings,         finished ? host_.loaded : Paths()};
+    LoadResult result{
+        request_.targets.back(), finished && child_.status == 0,    child_.ending(), child_.out + child_.err,
+        child_.findings,         finished ? host_.loaded : Paths(), !child_.status};
     const std::string target =
         answered("loading").is_null() ? result.library : request_.targets.at(answered("loading").number());
     if (result.loaded) {
@@ -97,6 +98,9 @@ class Attempt {
       std::erase_if(result.findings, [](const Finding& finding) { return finding.severity == Severity::note; });
     } else if (!answered("refused").is_null()) {
       result.findings.push_back(explain_refusal(target, answered("refused").text()));
+    } else if (child_.was_stopped() && !has_error(result.findings)) {
+      throw UsageError(
+          cat(target, " was not judged, as the child ", child_.ending(), "; check this job's memory limit"));
     } else {
       explain_death(target, finished, result.findings);
     }
@@ -136,7 +140,6 @@ class Attempt {
     if (!child_.status)
       return "raise --timeout if it is only slow; otherwise attach a debugger to see what it waits for";
     if (child_.status == -SIGILL) return "use a build for this CPU";
-    if (child_.status == -SIGKILL) return "check this job's memory limit";
     return "load it under a debugger, to see which constructor or destructor ends the process";
   }
 

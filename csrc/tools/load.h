@@ -21,9 +21,10 @@ struct LoadResult {
   std::string output;
   std::vector<Finding> findings;
   Paths files;  // all that the child held after the load
+  bool timed_out = false;
 };
 
-// What is no library at all throws UsageError.
+// What is no library at all throws UsageError, and so does a child that is stopped from outside.
 LoadResult load(Context& context, const LoadRequest& request);
 
 }  // namespace gpushim::tools

@@ -45,8 +45,8 @@ Variables variables_for_start(double timeout) {
 }
 
 Finding child_failed(std::string_view task, const Outcome& child) {
-  if (child.was_killed()) {
-    return not_checked(cat("the process that ", task, " was killed from outside: it ", child.ending()),
+  if (child.was_stopped()) {
+    return not_checked(cat("the process that ", task, " was stopped from outside: it ", child.ending()),
                        "check the memory limit, and run doctor again");
   }
   return {"gpu-test-failed",

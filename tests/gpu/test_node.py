@@ -38,6 +38,9 @@ def test_a_sound_node_passes_with_one_line():
 def test_one_more_gpu_than_there_is_fails():
     count = len(by_nvidia_smi("uuid"))
     result = node("--expect-gpus", count + 1)
+    if "withholds" in result.stdout:  # this is a share of a larger node
+        assert result.status == 2
+        return
     assert (result.status, result.stdout) == (1, f"missing-gpu: only {count} of {count + 1} expected GPUs are usable\n")
 
 

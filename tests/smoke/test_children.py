@@ -31,6 +31,12 @@ def test_a_childs_end_is_known_whatever_the_caller_does_with_sigchld(caller, tmp
     assert result.stdout.splitlines() == ["['the child died of signal 6']", "[]"], result
 
 
+def test_a_child_that_is_killed_from_outside_says_nothing_of_its_library(tmp_path):
+    killed = cli("load", starting_with(tmp_path / "libbig.so", 'system("kill -9 $PPID");'))
+    assert (killed.status, "was not judged" in killed.stderr) == (2, True)
+    assert cli("load", starting_with(tmp_path / "libcrash.so", "abort();")).status == 1
+
+
 def test_a_child_that_prints_much_and_leaves_a_daemon_is_heard_to_its_end(tmp_path):
     flood = 'for (int i = 0; i < 400000; ++i) printf("line %d\\n", i); fflush(stdout);'
     daemon = 'if (fork() == 0) { setsid(); while (write(2, ".", 1) == 1) usleep(1000); _exit(0); }'

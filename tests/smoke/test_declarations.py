@@ -92,6 +92,7 @@ CONSTANTS = {
     "nvml::SramErrors().version": "nvmlEccSramErrorStatus_v1",
     "nvml::FabricInfo().version": "nvmlGpuFabricInfo_v3",
     "nvml::fabric_without_summary": "nvmlGpuFabricInfo_v2",
+    "nvml::fabric_not_supported": "NVML_GPU_FABRIC_STATE_NOT_SUPPORTED",
     "nvml::fabric_completed": "NVML_GPU_FABRIC_STATE_COMPLETED",
     "nvml::invalid_argument": "NVML_ERROR_INVALID_ARGUMENT",
     "nvml::library_not_found": "NVML_ERROR_LIBRARY_NOT_FOUND",

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 
@@ -108,6 +109,21 @@ def test_why_torch_does_not_import(tmp_path):
     assert (status, problem["code"], problem["details"]["needs"]) == (1, "missing-library", "libgone.so.2")
     assert problem["details"]["file"].endswith("libtorch_cuda.so")
     assert "`import torch` fails" in checks["libraries"]["summary"]
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+def test_a_pytorch_whose_library_the_loader_cannot_read(tmp_path, size):
+    torch_wheel(tmp_path)
+    assert doctor(PYTHONPATH=on_python_path(tmp_path))[0] == 0
+    os.truncate(tmp_path / "torch/lib/libtorch_cuda.so", size)
+    status, checks, _ = doctor(PYTHONPATH=on_python_path(tmp_path))
+    assert (status, "`import torch` fails" in checks["libraries"]["summary"]) == (1, True)
+
+
+def test_a_slow_import_of_pytorch_is_not_judged(tmp_path):
+    torch_wheel(tmp_path, "import signal; signal.pause()", links=[library(tmp_path / "off-path/libgone.so.2")])
+    result = cli("doctor", "--timeout=1", PATH="/absent", PYTHONPATH=on_python_path(tmp_path))
+    assert (result.status, "`import torch` ran out of time" in result.stdout) == (2, True)
 
 
 def test_a_package_without_code_for_this_gpu(tmp_path):

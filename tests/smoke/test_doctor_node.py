@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from support.libraries import library
 from support.process import EXECUTABLE, run
 from support.recipes import Site
 from support.stand_in import REFUSED_BY_CGROUP, computing_driver, fake_machine, stand_in_nvml, stand_in_uuid
@@ -163,6 +164,13 @@ def test_cuda_must_start_even_when_every_gpu_is_busy_unless_it_lacks_only_memory
     assert node("ok,ok", INIT=100)[0] == 1
 
 
+def test_a_node_whose_gpus_are_all_split_still_needs_a_driver_that_starts(node):
+    status, line, _ = node("mig,mig", INIT=803)
+    assert (status, line.partition(":")[0]) == (1, "driver-mismatch")
+    assert node("mig,mig", "--expect-gpus=3", GPUS=7)[0] == 1
+    assert node("mig,mig", GPUS=7) == node("mig,mig", INIT=3) == (0, "ok: 2 GPUs: 2 in MIG mode", [])
+
+
 def test_a_driver_that_does_not_start_is_not_blamed_on_each_gpu(doctor):
     answer = doctor("ok,ok", "--node", "--json", INIT=803).json()
     assert [finding["code"] for finding in answer["findings"]] == ["driver-mismatch"]
@@ -204,7 +212,17 @@ def test_a_check_that_cannot_run_is_not_passed_and_accuses_nobody(node):
     assert node("ok,ok", INIT=2, command=short_of_addresses)[0] == 2
 
 
-def test_it_needs_no_room_on_any_disk(node):
+def test_a_test_that_runs_out_of_memory_does_not_accuse_its_gpu(node, tmp_path):
+    source = """#include <stddef.h>
+        void* __libc_malloc(size_t);
+        void* malloc(size_t size) { return size < 4 << 20 ? __libc_malloc(size) : NULL; }"""
+    status, line, _ = node("ok,ok", LD_PRELOAD=library(tmp_path / "libshort.so", source))
+    assert (status, "ran out of memory" in line) == (2, True)
+
+
+def test_it_needs_no_room_on_any_disk(node, doctor, tmp_path):
+    to_a_file = ("/bin/sh", "-c", f'ulimit -f 0; exec "$0" doctor --node >{tmp_path}/line', EXECUTABLE)
+    assert doctor("ok,ok", command=to_a_file, CONTEXTS="").status == 2
     no_room = ("/bin/sh", "-c", 'ulimit -f 0; exec "$0" doctor "$@"', EXECUTABLE)
     assert node("ok,ok", "--expect-gpus=2", command=no_room, CONTEXTS="")[:2] == (0, "ok: 2 GPUs: 2 tested")
     assert node("ok,handle=15", command=no_room, CONTEXTS="")[1].startswith("hardware-fault: ")
@@ -222,6 +240,12 @@ def test_a_fabric_that_comes_up_within_the_timeout_is_waited_for(code, node):
 def test_a_fabric_that_stays_down_is_a_fault_unless_the_node_has_just_booted(nvml, uptime, status, node):
     answer = node(nvml, "--timeout=2", "--expect-gpus=1", gpus=1, INIT=802, files={"proc/uptime": f"{uptime}.25 1.00"})
     assert (answer[0], "802" in answer[1], "still starting" in answer[1]) == (status, True, status == 2)
+
+
+@pytest.mark.parametrize(("nvml", "uptime", "status"), [("fabric=2", 90, 2), ("fabric=2", 900, 1), ("ok", 90, 1)])
+def test_so_is_a_start_that_hangs_while_a_gpu_joins_the_fabric(nvml, uptime, status, node):
+    answer = node(nvml, "--timeout=1", gpus=1, FAULT="start", files={"proc/uptime": f"{uptime}.25 1.00"})
+    assert (answer[0], "still starting" in answer[1]) == (status, status == 2)
 
 
 @pytest.mark.parametrize(("nvml", "drains"), [("ok,ok,ok,ok", False), ("ok,ok,ok,recovery=1", True), ("absent", False)])
@@ -271,6 +295,17 @@ def test_a_gpu_that_only_the_kernel_module_knows_fails_without_a_count(nvml, nod
 @pytest.mark.parametrize("nvml", ["ok", "ok,handle=4"])
 def test_a_gpu_that_is_withheld_or_excluded_is_not_missing(files, nvml, node):
     assert node(nvml, GPUS=1, files=files) == (0, "ok: 1 GPU: 1 tested", [0])
+
+
+@pytest.mark.parametrize("files", [{"dev/nvidia1": REFUSED_BY_CGROUP}, {"dev/nvidia1": None, ".dockerenv": ""}])
+def test_withheld_gpus_leave_the_count_unjudged_unless_it_falls_short_even_with_them(files, node):
+    assert [node("ok", f"--expect-gpus={count}", GPUS=1, files=files)[0] for count in (1, 2, 3)] == [0, 2, 1]
+    assert node("ok", "--expect-gpus=2", GPUS=1, files={"dev/nvidia1": None})[0] == 1
+
+
+def test_a_node_whose_gpus_are_all_withheld_is_not_passed(node):
+    line = "not-checked: a device cgroup or a container withholds 1 of the node's GPUs"
+    assert node("handle=4", gpus=1, GPUS=0, files={"dev/nvidia0": REFUSED_BY_CGROUP}) == (2, line, [])
 
 
 @pytest.mark.parametrize(("nvml", "gpus", "driver"), [("absent", 2, "DRIVER=nvidia\n"), ("ok", 1, "")])

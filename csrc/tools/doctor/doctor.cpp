@@ -160,7 +160,7 @@ Check check_hooks(Context& context, const Options& options, std::vector<Finding>
   if (!options.enabled) return skipped("turned off by the variable GPUSHIM");
   const Outcome child = stage(context, staged_faults[0], {timeout, true});
   if (child.finding(staged_faults[0].code) != nullptr) return {"the load hook and the driver hook work", bad_options};
-  if (child.was_killed()) return skipped("the test program was killed", {child_failed("stages a fault", child)});
+  if (child.was_stopped()) return skipped("the test program was stopped", {child_failed("stages a fault", child)});
   bad_options.push_back(
       {"unwatched",
        Severity::warning,
@@ -220,7 +220,7 @@ void run_checks(Context& context, double timeout, const std::function<void(const
   }
   run("health", [&] { return check_visible_health(context, machine, timeout); });
   run("kernel images", [&] { return check_kernel_images(context, machine); });
-  run("libraries", [&] { return check_libraries(context, machine); });
+  run("libraries", [&] { return check_libraries(context, machine, timeout); });
   run("preloads", [&] { return check_preloads(context, options); });
   run("toolchain", [&] { return check_toolchain(context, machine); });
   run("hooks", [&] { return check_hooks(context, options, bad_options, timeout); });

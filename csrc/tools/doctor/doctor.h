@@ -13,7 +13,7 @@ Check check_driver(const Probe& machine);
 Finding perhaps_held(const Probe& machine);
 Check check_devices(const Probe& machine);
 // Which CUDA libraries a process of this environment would get, and whether they fit each other.
-Check check_libraries(Context& context, const Probe& machine);
+Check check_libraries(Context& context, const Probe& machine, double timeout);
 
 inline constexpr std::string_view not_tested_in_use = "not tested, as it is in use";
 // By its UUID, the test sees no other GPU, and the index is only for messages.

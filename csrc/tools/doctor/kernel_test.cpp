@@ -141,7 +141,7 @@ void test_kernel(void* library, int index) {
 std::optional<Check> untested(const Outcome& child) {
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
-  if (child.was_killed()) return skipped("not tested, as the test was killed", {child_failed("tests a GPU", child)});
+  if (child.was_stopped()) return skipped("not tested, as the test was stopped", {child_failed("tests a GPU", child)});
   // The compiler runs on the CPU. A driver that lacks a part of it may crash instead of saying so.
   const bool crashed = child.status && child.status != 0;
   if (state["stage"].text() == compiling && (crashed || driver::class_of(code) == driver::ErrorClass::image_refused)) {

@@ -100,7 +100,7 @@ void check_packages(const Installed& installed, const Probe& machine, const Trac
 
 }  // namespace
 
-Check check_libraries(Context& context, const Probe& machine) {
+Check check_libraries(Context& context, const Probe& machine, double timeout) {
   const std::string torch = context.python() != nullptr ? context.python()->torch : "";
   Trace chosen;
   bool troubled = false;
@@ -109,7 +109,7 @@ Check check_libraries(Context& context, const Probe& machine) {
     if (torch.empty() || !sys::is_file(root)) continue;
     const Trace resolved = whole_trace(context, root);
     for (const auto& [name, file] : resolved.found) chosen.add(name, file);
-    troubled = troubled || contains(resolved.complaints, "not found") ||
+    troubled = troubled || resolved.status != 0 || contains(resolved.complaints, "not found") ||
                !std::ranges::all_of(resolved.missing, rules::is_driver_library);
   }
   const bool has_torch = !chosen.found.empty();
@@ -117,7 +117,8 @@ Check check_libraries(Context& context, const Probe& machine) {
   Check check{"", find_conflicts(context, chosen)};
   // PyTorch loads some libraries by path to get round such conflicts. Only its import, which is slow, tells.
   if (has_torch && (troubled || !check.findings.empty())) {
-    const LoadResult real = load(context, {{"torch"}});
+    const LoadResult real = load(context, {.targets = {"torch"}, .timeout = std::min(2 * timeout, max_timeout)});
+    if (real.timed_out) throw std::runtime_error("`import torch` ran out of time; raise --timeout");
     if (real.loaded) {
       chosen = {};
       for (const std::string& file : real.files) chosen.add(file_name(file), sys::tidy(file));

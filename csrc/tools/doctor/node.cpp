@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "findings/status.h"
+#include "rules/start/checks.h"
 #include "system/gpus.h"
 #include "system/launcher.h"
 #include "system/services.h"
@@ -25,14 +26,16 @@ bool has_failed(const Check& check) { return check.status() == "error"; }
 // How long after boot the GPUs may take to register with an NVLink fabric. Slurm checks a node as soon as slurmd is up.
 constexpr int fabric_start_seconds = 600;
 
-bool awaits_fabric(const Finding& finding) {
-  const int64_t code = field(finding.details, "error").number();
-  return finding.severity == Severity::error && (code == 802 || code == 919);
+// How many of the node's GPUs a device cgroup or a container keeps from this process.
+size_t withheld_gpus() {
+  const auto refused = std::ranges::count(sys::read_machine().refused_gpus, EPERM, &sys::RefusedNode::error);
+  const auto unreachable = std::ranges::count(sys::gpus_of_module(), false, &sys::ModuleGpu::is_reachable);
+  return sys::in_container() ? std::max(refused, unreachable) : refused;
 }
 
-bool only_awaits_fabric(const std::vector<Finding>& findings) {
-  const auto waiting = std::ranges::count_if(findings, awaits_fabric);
-  return waiting != 0 && waiting == std::ranges::count(findings, Severity::error, &Finding::severity);
+Check hindered_by_withholding(size_t withheld) {
+  const std::string why = cat("a device cgroup or a container withholds ", withheld, " of the node's GPUs");
+  return skipped(why, {not_checked(why, "run doctor outside any job or container, as slurmd runs a health check")});
 }
 
 // Whether this process has GPUs to check, as far as can be told without the driver.
@@ -65,6 +68,8 @@ std::vector<Finding> dead_cards() {
 Check check_count(size_t found, int expected) {
   Check check{cat(found, " of ", expected, " expected GPUs are usable")};
   if (found >= static_cast<size_t>(expected)) return check;
+  if (const size_t withheld = withheld_gpus(); found + withheld >= static_cast<size_t>(expected))
+    return hindered_by_withholding(withheld);
   check.findings.push_back(
       {"missing-gpu",
        Severity::error,
@@ -95,13 +100,29 @@ class NodeCheck {
           not_checked("the GPUs were not checked, as " + health().summary,
                       "see whether `nvidia-smi` works; a container needs `utility` in NVIDIA_DRIVER_CAPABILITIES"));
     }
-    const size_t usable = std::max(survey_.gpus.size(), probe_.devices.size());
+    const size_t usable = survey_.gpus.empty() ? probe_.devices.size() : survey_.gpus.size();
     if (expected_gpus) {
       add("GPU count",
           is_count_known() ? check_count(usable, *expected_gpus) : skipped("the GPUs could not be counted"));
+    } else if (const size_t withheld = usable == 0 ? withheld_gpus() : 0; withheld != 0) {
+      add("GPU count", hindered_by_withholding(withheld));
     }
     result_.overview = overview(usable);
     return result_;
+  }
+
+  // CUDA may also wait for the fabric, for longer than the time-out.
+  [[nodiscard]] bool awaits_fabric(const Finding& finding) const {
+    const int64_t code = field(finding.details, "error").number();
+    const bool is_wait = probe_.timed_out && finding.code == "gpu-test-failed" &&
+                         std::ranges::any_of(survey_.gpus, &SurveyedGpu::awaits_fabric);
+    return finding.severity == Severity::error && (code == 802 || code == 919 || is_wait);
+  }
+
+  [[nodiscard]] bool only_awaits_fabric() const {
+    const std::vector<Finding> findings = result_.findings();
+    const auto waiting = std::ranges::count_if(findings, [&](const Finding& each) { return awaits_fabric(each); });
+    return waiting != 0 && waiting == std::ranges::count(findings, Severity::error, &Finding::severity);
   }
 
   // A GPU that has registered, or that runs a job, shows that the fabric is past its start.
@@ -134,8 +155,8 @@ class NodeCheck {
   // Returns false if that failed.
   bool start_cuda_once() {
     const Paths uuids = whole_gpus(survey_);
-    if (survey_.hung || (uuids.empty() && !(survey_.gpus.empty() && survey_.findings.empty()) && survey_.has_nvml())) {
-      add("driver", skipped("not started, as there is no sound, whole GPU to start it on"));
+    if (survey_.hung || (survey_.has_nvml() && survey_.gpus.empty() && !survey_.findings.empty())) {
+      add("driver", skipped("not started, as there is no sound GPU to start it on"));
       return true;
     }
     Check driver = attempt("driver", [&] {
@@ -143,6 +164,10 @@ class NodeCheck {
                              uuids.empty() ? Variables() : Variables{{"CUDA_VISIBLE_DEVICES", join(uuids, ",")}});
       return check_driver(probe_);
     });
+    if (uuids.empty() && !survey_.gpus.empty() && rules::start::may_come_from_gpu(probe_.code)) {
+      add("driver", skipped("CUDA found no GPU to start on, as is normal in MIG mode without an instance"));
+      return true;
+    }
     cuda_has_counted_ = judged_all(driver.findings) && (probe_.failure.empty() || probe_.code == driver::no_device);
     // Even starting takes some of a GPU's memory.
     if (may_be_held(probe_.code, driver.findings) && survey_.is_in_use() != false) {
@@ -196,10 +221,10 @@ class NodeCheck {
   NodeChecks result_;
 };
 
-void excuse_starting_fabric(NodeChecks& node) {
+void excuse_starting_fabric(const NodeCheck& round, NodeChecks& node) {
   for (auto& [name, check] : node.checks) {
     for (Finding& finding : check.findings) {
-      if (!awaits_fabric(finding)) continue;
+      if (!round.awaits_fabric(finding)) continue;
       finding =
           not_checked("the NVLink fabric is still starting after boot: " + finding.summary,
                       cat("check again later; ", fabric_start_seconds / 60, " minutes after boot this is a fault"),
@@ -227,9 +252,9 @@ NodeChecks check_node(Context& context, double timeout, std::optional<int> expec
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
     NodeCheck round(context, timeout);
     NodeChecks node = round.run(expected_gpus);
-    if (!only_awaits_fabric(node.findings())) return node;
+    if (!round.only_awaits_fabric()) return node;
     if (std::chrono::steady_clock::now() < deadline) continue;
-    if (round.may_fabric_be_starting()) excuse_starting_fabric(node);
+    if (round.may_fabric_be_starting()) excuse_starting_fabric(round, node);
     return node;
   }
 }

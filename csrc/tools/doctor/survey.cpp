@@ -33,7 +33,8 @@ SurveyedGpu surveyed_gpu(const Value& record, int index) {
           is_set("is_split"),
           record["left_alone"].text(),
           record["is_in_use"].is_null() ? std::nullopt : std::optional(is_set("is_in_use")),
-          is_set("has_registered")};
+          is_set("has_registered"),
+          is_set("awaits_fabric")};
 }
 
 // The address stays the same when a GPU is lost, and the number does not.
@@ -116,6 +117,7 @@ void answer_survey() {
                {"unanswered", health.unanswered},
                {"is_in_use", state.is_in_use() || state.is_use_known ? Value(state.is_in_use()) : Value()},
                {"has_registered", state.fabric.has_value()},
+               {"awaits_fabric", state.awaits_fabric},
                {"is_split", state.is_split},
                {"left_alone", reason_to_leave_alone(state)}});
   }

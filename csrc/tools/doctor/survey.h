@@ -16,6 +16,7 @@ struct SurveyedGpu {
   std::string left_alone;  // why it must not be given a context, such as "in use"; empty when it is idle
   std::optional<bool> is_in_use;
   bool has_registered = false;  // with an NVLink fabric, successfully or not
+  bool awaits_fabric = false;
 };
 
 struct Survey {
