@@ -52,12 +52,9 @@ void start(const link_map* starting) {
     driver_listeners[i] = &guards::all[i]();
   }
   driver::listeners = driver_listeners;
-  // dlopen holds the loader's lock. A late start has none, and a constructor may have left a thread that is loading.
-  if (starting != nullptr && starting->l_prev != nullptr) return loader::watch(load_listeners, starting);
-  loader::any_loaded([&](auto... /*object*/) {
-    loader::watch(load_listeners, starting);
-    return true;
-  });
+  // Not inside dl_iterate_phdr, whose lock a profiler's malloc may need. A thread that a constructor has left loading
+  // libraries will have come here first, under dlopen's lock.
+  loader::watch(load_listeners, starting);
 }
 
 // With no system call and no heap. Once main has begun another thread may be in setenv, so then start() finds out.

@@ -117,7 +117,7 @@ def test_heaptrack_is_not_taken_for_the_heap(tmp_path):
     heaptrack = Path(program("heaptrack")).parents[1] / "lib/heaptrack/libheaptrack_preload.so"
     source = "void *memalign(long, long), free(void*); __attribute__((constructor)) void f() { free(memalign(64, 9)); }"
     aligning = library(tmp_path / "libaligns.so", source, flags=["-fno-builtin"])
-    options = {"GPUSHIM_HEAL": "allocator", "DUMP_HEAPTRACK_OUTPUT": tmp_path / "trace"}
+    options = {"GPUSHIM_HEAL": "allocator", "DUMP_HEAPTRACK_OUTPUT": tmp_path / "trace", "timeout": 30}
     result = run(host(), "deep", aligning, preload=True, LD_PRELOAD=f"{heaptrack} {allocator('jemalloc')}", **options)
     assert (result.status, result.loud) == (0, [])
 
