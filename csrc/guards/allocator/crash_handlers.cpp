@@ -63,6 +63,7 @@ struct SetsHandler {
   }
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): Entry names a template
 #define GPUSHIM_SIGNAL_HOOK(function, Entry) loader::hook_for<Entry<#function>>(#function)
 
 constexpr std::array signal_hooks = {
