@@ -45,39 +45,48 @@ function(gpushim_sources variable)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/csrc/")
   list(TRANSFORM ARGN APPEND "/*.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  if(NOT sources)
+    message(FATAL_ERROR "no file matches ${ARGN}")
+  endif()
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# What the core and the tools share. The linker drops what each does not use.
-gpushim_sources(common_sources base elf image findings options system rules)
-add_library(gpushim_common STATIC ${common_sources})
-gpushim_sources(rules_sources rules)
-set_source_files_properties(${common_sources} PROPERTIES UNITY_GROUP facts)
-set_source_files_properties(${rules_sources} PROPERTIES UNITY_GROUP rules)
-set_target_properties(gpushim_common PROPERTIES UNITY_BUILD_MODE GROUP)
+# A library for each layer of csrc/. The linker drops what a program does not use.
+function(gpushim_layer name kind)
+  gpushim_sources(sources ${ARGN})
+  add_library(${name} ${kind} ${sources})
+endfunction()
+
+gpushim_layer(gpushim_common STATIC base formats model)
 target_include_directories(gpushim_common PUBLIC csrc)
+target_compile_definitions(gpushim_common PUBLIC GPUSHIM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpushim_common PUBLIC ${CMAKE_DL_LIBS} pthread)
 
-# The core without its entry points, which the unit tests link too.
-gpushim_sources(live_sources journal loader driver guards)
-add_library(gpushim_live OBJECT ${live_sources})
-target_link_libraries(gpushim_live PUBLIC gpushim_common)
+gpushim_layer(gpushim_evidence STATIC machine packages)
+gpushim_layer(gpushim_explain STATIC explain)
+target_link_libraries(gpushim_evidence PUBLIC gpushim_common)
+target_link_libraries(gpushim_explain PUBLIC gpushim_evidence)
 
-gpushim_sources(core_sources core)
+# The core without its entry points, which the unit tests link too.
+gpushim_sources(live_sources preload)
+gpushim_sources(core_sources preload/core)
+list(REMOVE_ITEM live_sources ${core_sources})
+add_library(gpushim_live OBJECT ${live_sources})
+target_link_libraries(gpushim_live PUBLIC gpushim_explain)
+
 add_library(gpushim SHARED ${core_sources})
 target_include_directories(gpushim PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>")
-target_compile_definitions(gpushim PRIVATE GPUSHIM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpushim PRIVATE gpushim_live)
-gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
+gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/preload/core/exports.map")
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
 add_custom_command(TARGET gpushim POST_BUILD VERBATIM
                    COMMAND sh "${PROJECT_SOURCE_DIR}/cmake/weaken_imports.sh" "${CMAKE_READELF}" "$<TARGET_FILE:gpushim>")
 # One of these wrappers runs before each kernel launch.
-set_source_files_properties(csrc/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(csrc/preload/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # It defines what the standard headers declare otherwise.
-set_source_files_properties(csrc/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(csrc/preload/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(GNUInstallDirs)
 if(GPUSHIM_PYTHON)

@@ -1,8 +1,12 @@
 # The `gpushim` executable, and the programs with which its selftest stages faults. None of this is ever preloaded.
 
-gpushim_sources(tools_sources tools)
+# Python's extension links the commands' work, without their command lines.
+gpushim_sources(tools_sources commands)
+set(command_sources ${tools_sources})
+list(FILTER command_sources INCLUDE REGEX "/commands/(cli/[^/]+|[^/]+/command|scan/table)\\.cpp$")
+list(REMOVE_ITEM tools_sources ${command_sources})
 add_library(gpushim_tools STATIC ${tools_sources})
-target_link_libraries(gpushim_tools PUBLIC gpushim_common)
+target_link_libraries(gpushim_tools PUBLIC gpushim_explain gpushim_evidence)
 file(RELATIVE_PATH libdir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 target_compile_definitions(gpushim_tools PRIVATE GPUSHIM_LIBDIR="${libdir}"
                            GPUSHIM_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
@@ -12,11 +16,9 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/gpushim/_i
 file(CONFIGURE OUTPUT generated/python_helper.inc CONTENT "R\"PYTHON(@python_helper@)PYTHON\"" @ONLY)
 target_include_directories(gpushim_tools PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
-gpushim_sources(command_sources cli)
 add_executable(gpushim_command ${command_sources})
 set_target_properties(gpushim_command PROPERTIES OUTPUT_NAME gpushim)
 target_link_libraries(gpushim_command PRIVATE gpushim_tools)
-target_compile_definitions(gpushim_command PRIVATE GPUSHIM_VERSION="${PROJECT_VERSION}")
 gpushim_self_contained(gpushim_command)
 
 add_library(stand_in_driver SHARED csrc/selftest/stand_in_driver.cpp csrc/selftest/stand_in_images.cpp

@@ -14,7 +14,7 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    tools.running_quick_test = item.path.parent.name == "smoke" and not item.get_closest_marker("full")
+    tools.running_quick_test = item.path.parent.name not in ("gpu", "slow") and not item.get_closest_marker("full")
 
 
 @pytest.hookimpl(wrapper=True)

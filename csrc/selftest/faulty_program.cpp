@@ -14,7 +14,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "driver/abi.h"
+#include "model/driver_abi.h"
 
 using namespace gpushim::driver;
 

@@ -16,12 +16,12 @@
 #include <cstring>
 
 #include "base/environment.h"
+#include "base/files.h"
 #include "base/text.h"
-#include "driver/abi.h"
-#include "rules/driver_errors.h"
+#include "model/driver_abi.h"
+#include "model/driver_errors.h"
 #include "selftest/stand_in_dumps.h"
 #include "selftest/stand_in_images.h"
-#include "system/files.h"
 
 using namespace gpushim;
 using namespace gpushim::driver;

@@ -14,9 +14,9 @@
 #include <cstring>
 
 #include "base/environment.h"
+#include "base/files.h"
 #include "base/text.h"
-#include "driver/abi.h"
-#include "system/files.h"
+#include "model/driver_abi.h"
 
 using namespace gpushim;
 using driver::Result;

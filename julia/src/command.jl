@@ -1,4 +1,4 @@
-# Asks the `gpushim` executable for what the core does not do. csrc/cli/binding.cpp describes the exchange.
+# Asks the `gpushim` executable for what the core does not do. csrc/commands/cli/binding.cpp describes the exchange.
 
 function find_executable()
     found = get(configure_core(String[]), "command", nothing)

@@ -35,7 +35,7 @@ function open_core()
             cmake --install build/prefix --prefix ~/gpushim && export GPUSHIM_ROOT=~/gpushim""")
 end
 
-# In a prefix, a Python environment or a tree of rocks, or else `nothing`. csrc/tools/context.cpp has the same places.
+# In a prefix, a Python environment or a tree of rocks, or else `nothing`. csrc/commands/context.cpp has the same places.
 function core_in(prefix, accept=isfile)
     below(folder) = isdir(folder) && Sys.isexecutable(folder) ? readdir(folder; join=true) : String[]
     for library in joinpath.(prefix, ("lib", "lib64"))

@@ -24,11 +24,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-ANSWER_DESCRIPTOR = 3  # as in csrc/tools/child.h
+ANSWER_DESCRIPTOR = 3  # as in csrc/commands/children/child.h
 
 
 def describe() -> dict[str, Any]:
-    """The facts behind `struct Python` in csrc/tools/context.h."""
+    """The facts behind `struct Python` in csrc/commands/context.h."""
     path = [str(entry) for entry in sys.path]
     conda = [os.path.join(sys.prefix, "lib")] if os.path.isdir(os.path.join(sys.prefix, "conda-meta")) else []
     # The rest of the path may be a home directory full of data.

@@ -45,7 +45,7 @@ def run_command(name: str, words: list[str]) -> int:
 
 
 def new_finding(code: str, severity: Severity, summary: str, help: str, **details: Any) -> Finding:
-    """A finding of this process. csrc/findings/finding.cpp lists the details that are printed."""
+    """A finding of this process. csrc/model/findings/finding.cpp lists the details that are printed."""
     record = {"code": code, "severity": severity, "summary": summary, "help": help, "details": details}
     return Finding.from_dict(_tools.stamp(record))
 

@@ -3,16 +3,16 @@
 #include <pybind11/pybind11.h>
 
 #include "base/usage_error.h"
+#include "commands/children/child.h"
+#include "commands/children/probe.h"
+#include "commands/ignore.h"
+#include "commands/load/libraries.h"
+#include "commands/load/load.h"
+#include "commands/scan/fleet.h"
+#include "commands/scan/scan.h"
 #include "convert.h"
-#include "findings/status.h"
-#include "system/library_file.h"
-#include "tools/child.h"
-#include "tools/ignore.h"
-#include "tools/libraries.h"
-#include "tools/load.h"
-#include "tools/machine.h"
-#include "tools/scan/fleet.h"
-#include "tools/scan/scan.h"
+#include "model/findings/status.h"
+#include "packages/library_file.h"
 
 namespace py = pybind11;
 
@@ -26,8 +26,8 @@ std::optional<std::string> text_if_given(const Value& value) {
 }
 
 // `python` is from _inside.describe(). Ctrl-C ends the work.
-tools::Context context_for(const Value& python) {
-  tools::Context context(python["package"].text(), python);
+commands::Context context_for(const Value& python) {
+  commands::Context context(python["package"].text(), python);
   context.heartbeat = [] {
     const py::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
@@ -42,12 +42,12 @@ Options with_option(const std::string& flag, const std::string& value) {
 }
 
 Value scan(const Given& given) {
-  tools::Context context = context_for(given.at(0));
-  const auto request = tools::make_scan_request(context, given.at(1).texts(), text_if_given(given.at(2)),
-                                                text_if_given(given.at(3)), text_if_given(given.at(4)));
-  const tools::ScanResult result = scan_files(context, request);
+  commands::Context context = context_for(given.at(0));
+  const auto request = commands::make_scan_request(context, given.at(1).texts(), text_if_given(given.at(2)),
+                                                   text_if_given(given.at(3)), text_if_given(given.at(4)));
+  const commands::ScanResult result = scan_files(context, request);
   Value::List files;
-  for (const tools::ScannedFile& file : result.files) files.emplace_back(file.record(request));
+  for (const commands::ScannedFile& file : result.files) files.emplace_back(file.record(request));
   Fields answer = describe_scan(request, result);
   answer.push_back({"findings", to_records(result.findings)});
   answer.push_back({"files", std::move(files)});
@@ -55,22 +55,22 @@ Value scan(const Given& given) {
 }
 
 Value load(const Given& given) {
-  tools::Context context = context_for(given.at(0));
-  const tools::LoadRequest request{given.at(1).texts(), given.at(2).text() == "true",
-                                   std::strtod(given.at(3).text().c_str(), nullptr)};
-  return to_records(tools::apply_ignore(tools::load(context, request).findings));
+  commands::Context context = context_for(given.at(0));
+  const commands::LoadRequest request{given.at(1).texts(), given.at(2).text() == "true",
+                                      std::strtod(given.at(3).text().c_str(), nullptr)};
+  return to_records(commands::apply_ignore(commands::load(context, request).findings));
 }
 
 Value explain_load_error(const Given& given) {
-  tools::Context context = context_for(given.at(0));
-  const tools::Host host{context.python()->executable, true, sys::loaded_libraries()};
-  const auto cause = tools::explain_load_error(context, host, given.at(1).text(), given.at(2).text());
+  commands::Context context = context_for(given.at(0));
+  const commands::Host host{context.python()->executable, true, sys::loaded_libraries()};
+  const auto cause = commands::explain_load_error(context, host, given.at(1).text(), given.at(2).text());
   return cause ? Value(to_record(*cause)) : Value();
 }
 
 Value probe(const Given& given) {
-  tools::Context context = context_for(given.at(0));
-  const tools::Probe machine = probe_machine(context, static_cast<double>(given.at(1).number()));
+  commands::Context context = context_for(given.at(0));
+  const commands::Probe machine = probe_machine(context, static_cast<double>(given.at(1).number()));
   std::vector<int> archs;
   for (const driver::Device& device : machine.devices) archs.push_back(device.arch);
   return Value::List{archs, machine.cuda ? Value(machine.cuda->text()) : Value(), may_hide_gpus(machine)};
@@ -82,15 +82,15 @@ std::string package_directory() {
 }
 
 Value ask_program(const Given& given) {
-  tools::Context context = context_for(Fields{{"package", package_directory()}});
-  const tools::Outcome child =
+  commands::Context context = context_for(Fields{{"package", package_directory()}});
+  const commands::Outcome child =
       run_child(context, given.at(0).texts(), {static_cast<double>(given.at(1).number()), false, {{"LC_ALL", "C"}}});
   return Value::List{child.status, child.out + child.err};
 }
 
 Value parse_gpus(const Given& given) {
   std::vector<int> archs;
-  for (const rules::NamedGpu& gpu : tools::read_fleet(given.at(0).text())) {
+  for (const rules::NamedGpu& gpu : commands::read_fleet(given.at(0).text())) {
     if (std::ranges::count(archs, gpu.arch) == 0) archs.push_back(gpu.arch);
   }
   return archs;

@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "tools/machine.h"
-#include "tools/scan/examine.h"
-#include "tools/scan/package.h"
-#include "tools/scan/wording.h"
+#include "commands/children/probe.h"
+#include "commands/scan/examine.h"
+#include "commands/scan/package.h"
+#include "commands/scan/wording.h"
 
 using namespace gpushim;
 
@@ -25,12 +25,14 @@ void read_as_wheel(Bytes bytes) {
 
 // The real one starts children. Only a request that names no GPU calls it.
 // NOLINTNEXTLINE(performance-unnecessary-value-param): its signature is given
-tools::Probe tools::probe_machine(Context& /*context*/, double /*timeout*/, Variables /*variables*/) { std::abort(); }
+commands::Probe commands::probe_machine(Context& /*context*/, double /*timeout*/, Variables /*variables*/) {
+  std::abort();
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Bytes bytes(reinterpret_cast<const char*>(data), size);
   read_as_wheel(bytes);
-  tools::ScanRequest request;
+  commands::ScanRequest request;
   if (size % 2 == 0) request.driver = {image::Version{12, 4}};
   for (const int arch : {87, 90, 120}) request.add_gpu({arch});
   scan::Examined examined = scan::examine_bytes(bytes, {"file", "file"}, request);

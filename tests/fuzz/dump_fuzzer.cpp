@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "tools/dump/lines.h"
-#include "tools/dump/wording.h"
+#include "commands/locate/wording.h"
+#include "formats/dump/lines.h"
 
 using namespace gpushim;
 

@@ -10,7 +10,7 @@ from support.tools import build, program
 
 SECONDS = 600
 # These deal with threads and other processes, and not with bytes.
-LEFT_OUT = [ROOT / "csrc/tools/scan/scan.cpp", ROOT / "csrc/tools/dump/request.cpp"]
+LEFT_OUT = [ROOT / "csrc/commands/scan/scan.cpp", ROOT / "csrc/commands/locate/request.cpp"]
 
 
 def scan_seeds(folder):

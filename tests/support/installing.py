@@ -77,7 +77,8 @@ def check_commands(command, interpreter, *python_path):
         "toolchain",
         "scan_*",
     ]
-    files = [file for name in names for file in ROOT.glob(f"tests/smoke/test_{name}.py")]
+    files = [file for name in names for file in ROOT.glob(f"tests/**/test_{name}.py")]
+    files = [file for file in files if file.parent.name not in ("gpu", "slow")]
     variables = {
         "GPUSHIM_TEST_COMMAND": command,
         "GPUSHIM_TEST_TOOLS": TOOLS,

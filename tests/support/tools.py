@@ -90,7 +90,8 @@ def build(output, source, *flags):
 
 def with_internals(name):
     """A C++ fixture that calls gpushim's own rules."""
-    return build(name, f"{name}.cpp", ROOT / "build/cmake/libgpushim_common.a", "-Wl,--gc-sections", "-ldl", "-pthread")
+    layers = [ROOT / f"build/cmake/libgpushim_{layer}.a" for layer in ["explain", "evidence", "common"]]
+    return build(name, f"{name}.cpp", *layers, "-Wl,--gc-sections", "-ldl", "-pthread")
 
 
 def linking(library):

@@ -1,4 +1,4 @@
-#include "findings/finding.h"
+#include "model/findings/finding.h"
 
 #include <gtest/gtest.h>
 

@@ -1,11 +1,11 @@
 // Each guard's policy, fed with made-up events.
 
-#include "driver/listeners.h"
-#include "driver/state.h"
-#include "guards/guard.h"
 #include "isolated.h"
-#include "rules/driver_errors.h"
-#include "system/gpus.h"
+#include "model/driver_errors.h"
+#include "model/gpus.h"
+#include "preload/driver/listeners.h"
+#include "preload/driver/state.h"
+#include "preload/guard.h"
 
 namespace gpushim::guards {
 namespace {

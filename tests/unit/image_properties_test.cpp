@@ -7,8 +7,8 @@
 #include <random>
 
 #include "base/text.h"
-#include "image/fatbin.h"
-#include "rules/library_verdict.h"
+#include "formats/image/fatbin.h"
+#include "model/images/library_verdict.h"
 
 namespace gpushim::image {
 namespace {

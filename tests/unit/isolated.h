@@ -9,10 +9,10 @@
 #include <functional>
 
 #include "base/text.h"
-#include "journal/journal.h"
-#include "journal/output.h"
-#include "loader/core_object.h"
-#include "options/current.h"
+#include "model/options/current.h"
+#include "preload/journal/journal.h"
+#include "preload/journal/output.h"
+#include "preload/loader/core_object.h"
 
 namespace gpushim {
 

@@ -1,4 +1,4 @@
-#include "image/kernel_name.h"
+#include "formats/image/kernel_name.h"
 
 #include <gtest/gtest.h>
 

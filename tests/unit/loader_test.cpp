@@ -4,11 +4,11 @@
 #include <random>
 #include <set>
 
-#include "guards/allocator/splits.h"
 #include "isolated.h"
-#include "loader/core_object.h"
-#include "loader/inventory.h"
-#include "loader/object_files.h"
+#include "preload/allocator/splits.h"
+#include "preload/loader/core_object.h"
+#include "preload/loader/inventory.h"
+#include "preload/loader/object_files.h"
 
 namespace gpushim::loader {
 namespace {

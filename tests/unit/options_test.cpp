@@ -1,4 +1,4 @@
-#include "options/options.h"
+#include "model/options/options.h"
 
 #include <gtest/gtest.h>
 

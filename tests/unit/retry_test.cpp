@@ -1,9 +1,9 @@
 // Time here is made up, so these wait for nothing.
 
-#include "guards/guard.h"
-#include "guards/retry/episodes.h"
 #include "isolated.h"
-#include "rules/driver_errors.h"
+#include "model/driver_errors.h"
+#include "preload/guard.h"
+#include "preload/retry/episodes.h"
 
 namespace gpushim::guards {
 namespace {

@@ -1,0 +1,76 @@
+// A subcommand of `gpushim`. To add one, write its file and list it below.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "commands/context.h"
+
+namespace gpushim::commands {
+
+using Words = std::vector<std::string>;
+
+struct Flag {
+  std::string name;
+  std::string value;  // its name in the help; empty for a switch, and in brackets if it may be left out
+  std::string help;
+  bool may_repeat = false;  // the command sees to every value; otherwise the last one counts, and the user is told
+};
+
+struct Argument {
+  std::string flag;  // empty for a plain word
+  std::string value;
+  bool is_attached = false;  // as in --flag=value
+};
+
+struct Arguments {
+  std::vector<Argument> in_order;
+
+  // With no flag, the plain words.
+  [[nodiscard]] Words all(std::string_view flag = {}) const;
+  [[nodiscard]] std::optional<std::string> last(std::string_view flag) const;
+  [[nodiscard]] bool has(std::string_view flag) const { return last(flag).has_value(); }
+  // Whether it was given with different values.
+  [[nodiscard]] bool disagrees(std::string_view flag) const;
+  [[nodiscard]] double seconds(std::string_view flag, double otherwise) const;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  int (*run)(Context& context, const Arguments& arguments);
+  std::string words = {};  // the plain ones, for the usage line
+  size_t least_words = 0;
+  size_t most_words = 0;
+  std::vector<Flag> flags = {};
+  std::string epilogue = {};
+  enum { parsed, ends_at_first_word, left_to_python } style = parsed;
+};
+
+inline constexpr size_t any_number = SIZE_MAX;
+
+// `words` follow the command's name. It ends the process after printing the help, or bad usage.
+Arguments parse_arguments(const Command& command, std::span<char*> words);
+
+Command run_command();
+Command path_command();
+Command selftest_command();
+Command scan_command();
+Command load_command();
+Command doctor_command();
+Command locate_command();
+Command toolchain_command();
+Command report_command();
+Command explain_command();
+
+inline constexpr std::array all_commands = {run_command,    path_command,   selftest_command, scan_command,
+                                            load_command,   doctor_command, locate_command,   toolchain_command,
+                                            report_command, explain_command};
+
+// For the Lua and Julia packages, after the flag --binding.
+void serve_binding(Context& context, std::span<const std::string> words);
+
+// Replaces this process. `words[0]` is searched for on PATH.
+[[noreturn]] void become(const Words& words);
+
+}  // namespace gpushim::commands

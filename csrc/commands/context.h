@@ -1,0 +1,75 @@
+// What the tools need to know of where they run: gpushim's own files, and the Python whose environment they look at.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+
+namespace gpushim::commands {
+
+using Paths = std::vector<std::string>;
+using Variables = std::map<std::string, std::string>;
+
+// From describe() in python/gpushim/_inside.py.
+struct Python {
+  explicit Python(const Value& facts);
+
+  std::string executable;
+  std::string version;        // "3.12.3"
+  Paths path;                 // sys.path
+  Paths prefixes;             // sys.prefix, then sys.base_prefix
+  Paths package_directories;  // where to look for a package's libraries
+  Paths scan_directories;     // what a scan of the environment covers
+  std::string torch;          // PyTorch's directory; this and the next two are empty without it
+  std::string torch_version;
+  std::string torch_cuda;
+  bool torch_is_cpu_only;  // built for no maker's GPUs
+};
+
+// The source of _inside.py, which any Python can run.
+std::string_view python_helper();
+
+class Context {
+ public:
+  // For the `gpushim` executable.
+  Context();
+  // For Python, whose `package` directory holds the rest.
+  Context(const std::string& package, const Value& python_facts);
+
+  [[nodiscard]] const std::string& command() const { return command_; }
+  // These throw UsageError when the installation is broken.
+  const std::string& core();
+  std::string preloadable_core();
+  std::string selftest_file(std::string_view name);
+
+  // Null when there is none. The first call may run it.
+  const Python* python();
+  // Why a Python that is there could not be asked; empty otherwise.
+  [[nodiscard]] const std::string& python_failure() const { return python_failure_; }
+  // The command that runs the Python package's own command line. Empty when there is no such package.
+  [[nodiscard]] const Paths& python_package() const { return python_package_; }
+  // For that command. In a prefix, they tell it of the PyTorch in the user's own Python.
+  Variables variables_for_python_package();
+
+  // Called now and then during long work. It may throw, to abandon that.
+  std::function<void()> heartbeat = [] {};
+
+ private:
+  void look_around(const std::string& bin);
+  Value ask_python(const Paths& command);
+  void find_package();
+
+  std::string command_;
+  std::string core_;
+  Paths python_package_;
+  bool in_prefix_ = false;
+  bool python_is_known_ = false;
+  std::optional<Python> python_;
+  std::string python_failure_;
+};
+
+}  // namespace gpushim::commands

@@ -1,0 +1,157 @@
+#include "commands/load/libraries.h"
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+
+#include "base/pattern.h"
+#include "base/text.h"
+#include "commands/children/child.h"
+#include "commands/doctor/doctor.h"
+#include "commands/doctor/installed.h"
+#include "commands/load/load.h"
+#include "explain/libraries/causes.h"
+#include "explain/libraries/mixed_libraries.h"
+#include "packages/library_file.h"
+
+namespace gpushim::commands {
+namespace {
+
+// What programs load first, of the libraries that have parts or use nvJitLink.
+bool is_front_library(std::string_view name) {
+  static const Pattern fronts("^lib(cudnn|cublas|cusparse|cusolver|cufft)[.]so[.][0-9]+$");
+  return fronts.find(name).has_value();
+}
+
+Paths installed_fronts(const Python* python) {
+  Paths directories;
+  if (python != nullptr) {
+    if (!python->torch.empty()) directories.push_back(python->torch + "/lib");
+    for (const std::string& site : python->package_directories) {
+      for (const std::string& wheel : sys::list_directory(site + "/nvidia")) {
+        directories.push_back(cat(site, "/nvidia/", wheel, "/lib"));
+      }
+    }
+    directories.push_back(python->prefixes.at(0) + "/lib");
+  }
+  for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
+  Paths fronts;
+  for (const std::string& directory : directories) {
+    for (const std::string& name : sys::list_directory(directory)) {
+      if (is_front_library(name)) fronts.push_back(cat(directory, '/', name));
+    }
+  }
+  return fronts;
+}
+
+// Those in the loader's cache, which an environment without copies of its own gets.
+Paths systems_fronts(Context& context) {
+  std::string ldconfig = find_program("ldconfig");
+  if (ldconfig.empty()) ldconfig = "/sbin/ldconfig";
+  if (!sys::exists(ldconfig)) return {};
+  const Outcome listing = run_child(context, {ldconfig, "-p"}, {.timeout = 10});
+  if (!listing.status) throw std::runtime_error("`ldconfig -p` ran out of time");
+  Paths fronts;
+  for (const std::string_view line : split(listing.out, "\n")) {
+    const std::string path(contains(line, " => ") ? line.substr(line.find(" => ") + 4) : "");
+    if (is_front_library(file_name(path)) && sys::LibraryFile(path).is_for_this_processor()) fronts.push_back(path);
+  }
+  return fronts;
+}
+
+// Adds the other installed libraries to `chosen` first.
+std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
+  Paths fronts = installed_fronts(context.python());
+  if (fronts.empty()) fronts = systems_fronts(context);
+  std::set<std::string_view> traced;
+  for (const std::string& front : fronts) {
+    const std::string earlier = chosen.file_of(file_name(front));
+    // cuDNN opens its parts later, so it is traced even if it has been chosen already.
+    const std::string& path = earlier.empty() ? front : earlier;
+    if (!traced.insert(file_name(front)).second) continue;
+    const Paths parts = parts_opened_by(path);
+    if (parts.empty() && !earlier.empty()) continue;
+    for (const auto& [name, file] : whole_trace(context, path, parts).found) chosen.add(name, file);
+  }
+  return rules::find_mixed_libraries(chosen.files(), Severity::error);
+}
+
+// Whether both have one cause, and so one fix.
+bool has_same_cause(const Finding& one, const Finding& other) {
+  const auto agree_on = [&](std::string_view name) {
+    return !one.detail(name).empty() && one.detail(name) == other.detail(name);
+  };
+  return agree_on("overwritten") || (one.help == other.help && (agree_on("needs") || one.help.starts_with("run ")));
+}
+
+void check_packages(const Installed& installed, const Probe& machine, const Trace& chosen,
+                    std::vector<Finding>& findings) {
+  std::vector<Finding> found = find_lost_cudnn_parts(installed, chosen.files());
+  std::ranges::move(find_unmet_needs(installed), std::back_inserter(found));
+  std::ranges::move(find_overwritten_libraries(installed), std::back_inserter(found));
+  if (auto cpu_only = find_cpu_only_torch(installed, machine)) found.push_back(std::move(*cpu_only));
+  for (Finding& finding : found) {
+    const auto covers = [&](const Finding& said) {
+      return said.severity >= finding.severity && has_same_cause(said, finding);
+    };
+    if (std::ranges::none_of(findings, covers)) findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace
+
+Check check_libraries(Context& context, const Probe& machine, double timeout) {
+  const std::string torch = context.python() != nullptr ? context.python()->torch : "";
+  Trace chosen;
+  bool troubled = false;
+  // In the order in which PyTorch loads them.
+  for (const std::string& root : {torch + "/lib/libtorch_global_deps.so", torch + "/lib/libtorch_cuda.so"}) {
+    if (torch.empty() || !sys::is_file(root)) continue;
+    const Trace resolved = whole_trace(context, root);
+    for (const auto& [name, file] : resolved.found) chosen.add(name, file);
+    troubled = troubled || resolved.status != 0 || contains(resolved.complaints, "not found") ||
+               !std::ranges::all_of(resolved.missing, rules::is_driver_library);
+  }
+  const bool has_torch = !chosen.found.empty();
+  Trace by_torch = chosen;
+  Check check{"", find_conflicts(context, chosen)};
+  // PyTorch loads some libraries by path to get round such conflicts. Only its import, which is slow, tells.
+  if (has_torch && (troubled || !check.findings.empty())) {
+    const LoadResult real = load(context, {.targets = {"torch"}, .timeout = std::min(2 * timeout, max_timeout)});
+    if (real.timed_out) throw std::runtime_error("`import torch` ran out of time; raise --timeout");
+    if (real.loaded) {
+      chosen = {};
+      for (const std::string& file : real.files) chosen.add(file_name(file), sys::tidy(file));
+      by_torch = chosen;
+      check.findings = find_conflicts(context, chosen);
+    } else {
+      check.summary = "; `import torch` fails";
+      for (const Finding& cause : real.findings) {
+        std::erase_if(check.findings,
+                      [&](const Finding& other) { return other.detail("family") == cause.detail("family"); });
+      }
+      check.findings.insert(check.findings.begin(), real.findings.begin(), real.findings.end());
+    }
+  }
+  if (context.python() != nullptr) {
+    const Installed installed(context, *context.python(), machine, by_torch);
+    check_packages(installed, machine, chosen, check.findings);
+    if (!installed.is_complete()) {
+      check.findings.push_back(
+          not_checked("the search of the Python packages ran out of time, so their needs were not checked",
+                      "run doctor again, now that the file system has cached some of them"));
+    }
+  } else if (!context.python_failure().empty()) {
+    check.findings.push_back(not_checked("the Python environment was not checked: " + context.python_failure(),
+                                         "repair that Python, or put another first on PATH"));
+  }
+  std::set<std::string> fronts;
+  for (const auto& [name, file] : chosen.found) {
+    if (is_front_library(name)) fronts.insert(name);
+  }
+  check.summary.insert(
+      0, fronts.empty() ? "no cuDNN, cuBLAS or cuSPARSE is in this environment or on the library path" : join(fronts));
+  return check;
+}
+
+}  // namespace gpushim::commands

@@ -1,0 +1,48 @@
+#include "commands/load/load.h"
+
+#include "base/text.h"
+#include "commands/cli/output.h"
+
+namespace gpushim::commands {
+namespace {
+
+int load_library(Context& context, const Arguments& arguments) {
+  const Output output(arguments);
+  LoadRequest request{arguments.all("after"), arguments.has("deepbind"),
+                      arguments.seconds("timeout", default_load_timeout)};
+  request.targets.push_back(arguments.all()[0]);
+  const LoadResult result = load(context, request);
+  const auto findings = output.without_ignored(result.findings);
+  if (output.is_json()) {
+    Output::print_json(
+        findings,
+        {{"library", result.library}, {"loaded", result.loaded}, {"ending", result.ending}, {"output", result.output}});
+  } else {
+    for (const Finding& finding : findings) {
+      // After a failure, a note may be the only lead.
+      if (finding.severity != Severity::note || !result.loaded) say(shown(finding));
+    }
+    say(printable(cat(result.library, result.loaded ? ": loaded" : ": FAILED")));
+  }
+  // --ignore cannot make a failed load pass.
+  return exit_status(!result.loaded || has_error(findings), /*judged_all=*/true);
+}
+
+}  // namespace
+
+Command load_command() {
+  return {
+      "load",
+      "load a library in a child process, and report what happened",
+      load_library,
+      "LIB",
+      1,
+      1,
+      with_output_flags({{"deepbind", "", "load it with RTLD_DEEPBIND, as Julia does"},
+                         {"after", "LIB", "load this first; may be repeated", true},
+                         {"timeout", "SECONDS", "default: 60"}}),
+      "LIB is a path, a name such as libcudnn.so.9, or a Python module's name. The library's constructors run, so load "
+      "only what you trust. `gpushim scan` runs nothing."};
+}
+
+}  // namespace gpushim::commands

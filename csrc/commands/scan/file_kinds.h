@@ -1,0 +1,17 @@
+// Tells files that are sound but hold nothing to judge from those that are damaged.
+#pragma once
+
+#include "formats/elf/file.h"
+
+namespace gpushim::scan {
+
+// A library, program or object of a kind that is read.
+bool is_host_elf(Bytes bytes);
+
+// What a file is that is often named as a library is, and that no GPU job on Linux would load as one.
+std::optional<std::string_view> harmless_kind(Bytes bytes);
+
+// Damage that leaves the section table readable, or that is in a file without one.
+Error damage_in(const elf::File& file, Bytes bytes);
+
+}  // namespace gpushim::scan

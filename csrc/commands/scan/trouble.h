@@ -1,0 +1,37 @@
+// What is wrong with one file on one GPU, before it is put into words.
+#pragma once
+
+#include "commands/scan/part.h"
+#include "commands/scan/request.h"
+
+namespace gpushim::scan {
+
+struct Trouble {
+  enum Kind : uint8_t {
+    code,          // the file's verdict is not `native`
+    later_cuda,    // a later major version of CUDA built it than the driver supports
+    compiler,      // it is a compiler that cannot build for the GPU
+    nvrtc_ptx,     // it gives the driver PTX from an NVRTC that is newer than the driver
+    not_compiled,  // it shows that its package compiles at run time
+  };
+
+  const Part* part;
+  uint32_t column;
+  Kind kind;
+  Severity severity;
+  const char* excuse = nullptr;  // why it is only a note
+  bool rest_runs = false;        // other libraries of its package do, or the kernels that it compiles
+};
+
+Code code_of(const Trouble& trouble);
+// It says that the file could not be judged, not that it fails.
+bool is_doubt(const Trouble& trouble);
+
+// The oldest driver that compiles the PTX of that NVRTC.
+image::Version driver_for_ptx_of(const Part& nvrtc);
+
+// Leaves one `later_cuda` for each file and driver, however many GPUs have that driver. The worst stands, of the GPUs
+// that have code in it.
+void merge_later_cuda(std::vector<Trouble>& troubles, const commands::ScanRequest& request);
+
+}  // namespace gpushim::scan

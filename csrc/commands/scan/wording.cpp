@@ -1,0 +1,243 @@
+#include "commands/scan/wording.h"
+
+#include <algorithm>
+#include <map>
+
+#include "explain/images/advice.h"
+
+namespace gpushim::scan {
+namespace {
+
+using commands::Column;
+using commands::Paths;
+using commands::ScanRequest;
+using image::Verdict;
+
+constexpr size_t max_also = 5;
+
+std::string some_of(const Paths& names, size_t total) {
+  return cat(join(names), total > names.size() ? cat(" and ", total - names.size(), " more") : "");
+}
+
+// As much of the end of its path as tells it from the others, as in "sm90/libk.so".
+std::string distinct_name(const Part& part, std::span<const Part> parts) {
+  const std::string_view path = part.path;
+  size_t start = path.size() - file_name(path).size();
+  for (const Part& other : parts) {
+    while (&other != &part && start > 1 && other.path.ends_with(path.substr(start - 1)))
+      start = path.rfind('/', start - 2) + 1;
+  }
+  return std::string(path.substr(start));
+}
+
+Finding about_compiler(const rules::Subject& subject, const Part& part) {
+  const image::Version release = part.built_with.value();
+  const image::Architecture& gpu = *image::architecture_of(std::ranges::max(subject.archs));
+  const bool too_old = release < gpu.first_cuda;
+  const std::string wanted =
+      too_old ? cat("CUDA ", gpu.first_cuda.text(), " or later") : cat("CUDA ", gpu.last_toolkit.value(), " or older");
+  const char* compiler = file_name(part.path).starts_with("ptxas") ? "ptxas" : "NVRTC";
+  const std::string package = part.package.value();
+  return {"bundled-compiler",
+          Severity::warning,
+          cat("the ", compiler, " in ", package, " is too ", too_old ? "old" : "new", " to build for ", subject.gpu),
+          cat("install a release of ", package.substr(0, package.find(' ')), " that has ", wanted,
+              ", or point the program to another ", compiler),
+          {{"file", part.path},
+           {"package", package},
+           {"arch", cat("sm_", subject.target.arch)},
+           {"found", cat(compiler, " of CUDA ", release.text())},
+           {"needs", wanted}}};
+}
+
+Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part) {
+  const Part& nvrtc = *part.nvrtc;
+  const image::Version release = nvrtc.built_with.value();
+  const image::Version driver = subject.target.driver.value();
+  const std::string source = nvrtc.package.value_or(nvrtc.path);
+  // NVRTC's soname has its major version, so no other can take its place.
+  const bool is_replaceable = release.major == driver.major && nvrtc.package && nvrtc.package != part.package;
+  const std::string other_fix =
+      is_replaceable
+          ? cat("install ", replace_all(source.substr(0, source.find(' ')), "_", "-"), ' ', driver.text(), " or older")
+          : rules::how_to_get_older_build(part.builder, part.package, part.path, driver);
+  return {"ptx-too-new",
+          Severity::error,
+          cat(subject.name.empty() ? file_name(part.path) : subject.name, " compiles kernels with the NVRTC in ",
+              source, ", whose PTX is too new for the driver of ", subject.gpu),
+          other_fix + ", or update the driver",
+          {{"file", part.path},
+           {"package", part.package},
+           {"arch", cat("sm_", subject.target.arch)},
+           {"found", cat("NVRTC of CUDA ", release.text(), ", ", nvrtc.path)},
+           {"needs",
+            cat(image::driver_named(driver_for_ptx_of(nvrtc)), " or later; this one supports CUDA ", driver.text())},
+           {"evidence", "it imports nvrtcGetPTX and not nvrtcGetCUBIN, so the driver must compile what NVRTC makes"}}};
+}
+
+Finding about_compiling(const Part& part) {
+  const char* sign = part.role == Role::compiler ? "bundles a compiler"
+                     : part.links_nvrtc          ? "links NVRTC"
+                     : part.role == Role::source ? "ships CUDA source"
+                                                 : "ships PTX";
+  return {"compiled-at-run-time",
+          Severity::note,
+          cat(part.package.value(), " compiles at run time, so its kernels are not judged"),
+          "its own documents say which GPUs it supports",
+          {{"file", part.path},
+           {"package", part.package},
+           {"evidence", cat("it has no library of its own with kernels, and ", sign)}}};
+}
+
+Finding about_code(const rules::Subject& subject, const Trouble& trouble) {
+  const rules::LibraryVerdict& verdict = *trouble.part->outcomes[trouble.column].verdict;
+  if (verdict.overall == Verdict::jit) return explain_jit(subject, verdict);
+  if (verdict.overall == Verdict::unknown) return explain_unknown(subject, verdict, trouble.part->unpack_failure);
+  return explain(subject, verdict, trouble.severity);
+}
+
+std::string gpus_of(std::span<const Trouble> troubles, const ScanRequest& request) {
+  Paths labels;
+  for (const Trouble& trouble : troubles) labels.push_back(request.columns[trouble.column].label);
+  return join(labels);
+}
+
+// `troubles` are one file's, and have one cause.
+Finding finding_across(std::span<const Trouble> troubles, const ScanRequest& request, std::string name) {
+  // What suits the oldest driver suits the rest.
+  const Trouble& trouble = *std::ranges::min_element(
+      troubles, {}, [&](const Trouble& each) { return request.columns[each.column].target.driver; });
+  const Part& part = *trouble.part;
+  const Column& column = request.columns[trouble.column];
+  rules::Subject subject{part.path, part.package,   gpus_of(troubles, request), column.target, part.builder,
+                         {},        std::move(name)};
+  for (const Trouble& each : troubles) {
+    const int arch = request.columns[each.column].target.arch;
+    if (std::ranges::count(subject.archs, arch) == 0) subject.archs.push_back(arch);
+  }
+  Finding finding = trouble.kind == Trouble::code         ? about_code(subject, trouble)
+                    : trouble.kind == Trouble::later_cuda ? explain_later_cuda(subject, part.cuda_needed.value())
+                    : trouble.kind == Trouble::compiler   ? about_compiler(subject, part)
+                    : trouble.kind == Trouble::nvrtc_ptx  ? about_nvrtc_ptx(subject, part)
+                                                          : about_compiling(part);
+  finding.severity = trouble.severity;
+  if (trouble.kind != Trouble::later_cuda && trouble.kind != Trouble::not_compiled)
+    finding.details.push_back({"gpu", column.key});
+  if (trouble.excuse != nullptr) {
+    finding.summary += cat(", but looks optional: ", trouble.excuse);
+    finding.details.push_back({"optional", true});
+  } else if (trouble.rest_runs && !request.is_gate()) {
+    finding.summary += part.may_compile_instead && trouble.kind == Trouble::code
+                           ? ", which matters only for the kernels that it does not compile at run time"
+                           : ", which matters only if it is called";
+  }
+  return finding;
+}
+
+// Troubles that agree in this have one fix.
+std::string likeness_of(const Trouble& trouble, const ScanRequest& request) {
+  const Part& part = *trouble.part;
+  const int arch = request.columns[trouble.column].target.arch;
+  std::string likeness =
+      cat(part.package.value_or(part.path), '\n', code_of(trouble).name(), static_cast<int>(trouble.kind),
+          name_of(trouble.severity), trouble.excuse != nullptr ? trouble.excuse : "");
+  if (trouble.kind == Trouble::compiler)
+    return cat(likeness, part.built_with < image::architecture_of(arch)->first_cuda);
+  if (trouble.kind != Trouble::code || trouble.excuse != nullptr) return likeness;
+  const rules::LibraryVerdict& verdict = *part.outcomes[trouble.column].verdict;
+  return cat(likeness, verdict.overall == Verdict::unknown,
+             verdict.fit == image::Fit::wrong_arch && rules::is_too_old_for(verdict, arch));
+}
+
+}  // namespace
+
+Finding finding_for(const Trouble& trouble, const ScanRequest& request) {
+  return finding_across({&trouble, 1}, request, {});
+}
+
+void digest_of(std::span<const Trouble> troubles, std::span<const Part> parts, const ScanRequest& request,
+               const std::function<void(Finding)>& take) {
+  using ByFile = std::map<const Part*, std::vector<Trouble>>;
+  std::map<std::string, ByFile> causes;
+  for (const Trouble& trouble : troubles) causes[likeness_of(trouble, request)][trouble.part].push_back(trouble);
+  // A file that no package owns is told apart by its path in the table and in the finding.
+  const auto name_of_part = [&](const Part& part) {
+    return distinct_name(part, part.package ? parts : std::span<const Part>());
+  };
+  for (const auto& [likeness, files] : causes) {
+    // The fix for a library that the package only bundles is the package's, and one for a single GPU is seldom its
+    // main.
+    const auto reach = [](const ByFile::value_type& file) {
+      return std::tuple(file.first->builder != rules::Builder::nvidia, !file.first->is_specialised, file.second.size(),
+                        file.first->code_size);
+    };
+    const auto& [first, its_troubles] = *std::ranges::max_element(files, {}, reach);
+    Finding finding = finding_across(its_troubles, request, name_of_part(*first));
+    Paths others;
+    for (const auto& [part, own] : files) {
+      if (part == first || others.size() == max_also) continue;
+      const bool differs = own[0].kind == Trouble::code && gpus_of(own, request) != gpus_of(its_troubles, request);
+      others.push_back(name_of_part(*part) + (differs ? cat(" (", gpus_of(own, request), ')') : ""));
+    }
+    finding.details.push_back({"also", unless_empty(some_of(others, files.size() - 1))});
+    take(std::move(finding));
+  }
+}
+
+std::vector<Finding> digest_of(const std::vector<Finding>& findings) {
+  struct Cause {
+    const Finding* first;
+    Paths others = {};
+    size_t count = 0;
+  };
+  std::vector<Cause> causes;
+  std::map<Paths, size_t> places;
+  for (const Finding& finding : findings) {
+    // Damage has a cause for each file.
+    const bool is_shared =
+        !finding.detail("package").empty() && (finding.code != "invalid-image" || finding.severity == Severity::note);
+    const Paths likeness = {finding.detail("package"), std::string(finding.code.name()),
+                            std::string(name_of(finding.severity)), finding.help};
+    const size_t place = is_shared ? places.emplace(likeness, causes.size()).first->second : causes.size();
+    if (place == causes.size()) {
+      causes.push_back({&finding});
+    } else if (++causes[place].count <= max_also) {
+      causes[place].others.emplace_back(file_name(finding.detail("file")));
+    }
+  }
+  std::vector<Finding> digest;
+  for (const Cause& cause : causes) {
+    digest.emplace_back(*cause.first).details.push_back({"also", unless_empty(some_of(cause.others, cause.count))});
+  }
+  return digest;
+}
+
+void merge_nvidias_packages(std::vector<Finding>& digest) {
+  std::map<Paths, std::pair<Finding*, Paths>> causes;
+  std::vector<Finding> merged;
+  merged.reserve(digest.size());  // `causes` points into it
+  for (Finding& finding : digest) {
+    const std::string package = finding.detail("package");
+    const std::string product =
+        replace_all(package.substr(0, std::min(package.find(' '), package.find("_cu1"))), "_", "-");
+    const bool is_of_toolkit =
+        rules::is_nvidias_package(package) && finding.severity == Severity::error && finding.code != "invalid-image";
+    const Paths likeness = {std::string(finding.code.name()), finding.detail("needs"), finding.detail("why"),
+                            replace_all(finding.help, product, "")};
+    if (is_of_toolkit && causes.contains(likeness)) {
+      causes.at(likeness).second.push_back(package.substr(0, package.find(' ')));
+      continue;
+    }
+    merged.push_back(std::move(finding));
+    if (is_of_toolkit) causes[likeness].first = &merged.back();
+  }
+  for (const auto& [likeness, cause] : causes) {
+    const auto& [first, packages] = cause;
+    if (packages.empty()) continue;
+    const std::string files = first->detail("also");
+    set_field(first->details, {"also", cat(files, files.empty() ? "" : "; ", "likewise ", join(packages))});
+  }
+  digest = std::move(merged);
+}
+
+}  // namespace gpushim::scan

@@ -1,0 +1,20 @@
+// Troubles as findings.
+#pragma once
+
+#include "commands/scan/package.h"
+
+namespace gpushim::scan {
+
+// For one file on one GPU.
+Finding finding_for(const Trouble& trouble, const commands::ScanRequest& request);
+
+// One finding for each cause among a package's troubles, whatever the GPUs and files. The first file speaks for the
+// others, which the detail "also" lists.
+void digest_of(std::span<const Trouble> troubles, std::span<const Part> parts, const commands::ScanRequest& request,
+               const std::function<void(Finding)>& take);
+// The same for findings that are about no GPU.
+std::vector<Finding> digest_of(const std::vector<Finding>& findings);
+// NVIDIA's packages come as a set, so one speaks for those with the same error and the same fix.
+void merge_nvidias_packages(std::vector<Finding>& digest);
+
+}  // namespace gpushim::scan

@@ -1,0 +1,56 @@
+// One check for each known cause. It gathers its own evidence, and runs only for the failures that causes.cpp lists
+// beside it.
+//
+// What healthy machines have too, such as a seccomp filter or HMM, makes a cause possible, and never shows it.
+#pragma once
+
+#include "explain/faults/gpu_health.h"
+#include "explain/start/failure.h"
+#include "model/gpus.h"
+
+namespace gpushim::rules::start {
+
+struct Scene {
+  const FailedCall& call;
+  const sys::Machine& machine;
+  mutable std::optional<std::vector<GpuHealth>> healths = {};  // kept, so that NVML is asked once at most
+};
+
+struct Answer {
+  enum class Kind { irrelevant, ruled_out, possible, shown };
+  Kind kind = Kind::irrelevant;
+  std::string text = {};
+  std::string help = {};
+  Blame blame = Blame::machine;
+  Fields details = {};
+};
+
+// These two take a noun phrase. `look` tells how to find out, and changes nothing.
+Answer ruled_out(std::string cause);
+Answer possible(std::string cause, std::string look);
+// `why` is a sentence that holds the evidence.
+Answer shown(Blame blame, std::string why, std::string fix, Fields details = {});
+
+using Check = Answer(const Scene&);
+
+// library.cpp: which libcuda was loaded
+Check stub_loaded, other_platforms_library, stale_link, shadowing_library, images_library, driver_updated,
+    wsl_library_missing;
+// nodes.cpp: the device nodes
+Check node_permissions, container_lost_gpus, gpus_withheld, module_not_loaded, gpu_nodes_missing, no_gpu,
+    shared_node_refused, shared_node_missing;
+// selection.cpp: which GPUs the process chose
+Check gpus_hidden, bad_selection, rank_beyond_gpus, ordinal_beyond_gpus;
+// grant.cpp: what the scheduler gave the job
+Check granted_gpu_refused, granted_gpu_absent;
+// process.cpp: limits on this process
+Check shadow_gap, address_limit, seccomp_filter, unseen_fork;
+// host.cpp: the machine's daemons and kernel modules
+Check mps_permissions, mps_full, mps_server, fabric_manager, fabric_state, suspended, hmm, memory_full, unlicensed,
+    windows_driver, gpu_fault;
+// gpu.cpp: what NVML says of the GPU
+Check gpu_trouble, exclusive_mode;
+// Whether trouble with a GPU can give this code.
+bool may_come_from_gpu(driver::Result result);
+
+}  // namespace gpushim::rules::start

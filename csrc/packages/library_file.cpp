@@ -1,0 +1,77 @@
+#include "packages/library_file.h"
+
+#include <link.h>
+
+#include <algorithm>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "model/allocators.h"
+
+namespace gpushim::sys {
+namespace {
+
+Route through(const char* variable, std::string_view entry) {
+  return {variable, std::string(entry), cat(variable, " entry ", entry)};
+}
+
+}  // namespace
+
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  const auto add = [](dl_phdr_info* object, size_t /*size*/, void* list) {
+    const std::string_view name = object->dlpi_name;
+    if (name.find('/') != std::string_view::npos) static_cast<decltype(paths)*>(list)->push_back(tidy(name));
+    return 0;
+  };
+  dl_iterate_phdr(add, &paths);
+  return paths;
+}
+
+bool LibraryFile::defines(std::string_view symbol) const { return std::ranges::count(linkage_.exports(), symbol) != 0; }
+bool LibraryFile::needs(std::string_view name) const { return std::ranges::count(linkage_.needed(), name) != 0; }
+
+bool LibraryFile::is_for_this_processor() const {
+#ifdef __x86_64__
+  return machine() == EM_X86_64;
+#else
+  return machine() == EM_AARCH64;
+#endif
+}
+
+std::string_view LibraryFile::allocator() const {
+  return defines("malloc") ? identify_allocator([&](std::string_view symbol) { return defines(symbol); }) : "";
+}
+
+std::vector<std::string> LibraryFile::run_directories() const {
+  std::vector<std::string> directories;
+  for (const std::string_view written : linkage_.run_path()) {
+    std::string entry(written);
+    for (const std::string_view origin : {"$ORIGIN", "${ORIGIN}"}) {
+      if (entry.starts_with(origin)) entry.replace(0, origin.size(), home_of(path_));
+    }
+    directories.push_back(real_path(entry));
+  }
+  return directories;
+}
+
+Route route_to(const std::string& path, std::span<const std::string> others) {
+  for (const std::string_view entry : split(environment("LD_PRELOAD"), " :")) {
+    if (entry == file_name(path) || real_path(std::string(entry)) == real_path(path)) {
+      return through("LD_PRELOAD", entry);
+    }
+  }
+  const std::string home = home_of(path);
+  for (const std::string_view entry : split(environment("LD_LIBRARY_PATH"), ":;")) {
+    if (real_path(std::string(entry)) == home) return through("LD_LIBRARY_PATH", entry);
+  }
+  for (const std::string& other : others) {
+    const LibraryFile file(other);
+    if (file.needs(file_name(path)) && std::ranges::count(file.run_directories(), home) != 0) {
+      return {"", "", cat("the run path of ", file_name(other))};
+    }
+  }
+  return {"", "", "the system's library directories, or an earlier load by path"};
+}
+
+}  // namespace gpushim::sys

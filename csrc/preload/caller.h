@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "preload/loader/address_map.h"
+
+namespace gpushim::guards {
+
+// The file on whose behalf this thread is calling the driver from `caller`. The shared runtime and libffi, among
+// others, only ever act for someone else.
+std::optional<loader::Mapping> responsible_file(uintptr_t caller);
+
+}  // namespace gpushim::guards

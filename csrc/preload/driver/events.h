@@ -1,0 +1,85 @@
+// What the driver's hooks tell the guards. Events come on the host's thread, with no lock of gpushim's held.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+#include "model/driver_abi.h"
+#include "preload/driver/devices.h"
+
+namespace gpushim::driver {
+
+struct Call {
+  std::string_view name;
+  uintptr_t caller;
+  Stage stage = Stage::other;
+  std::optional<int> device = {};  // where the call names one
+};
+
+using Clock = std::chrono::steady_clock;
+
+// How one call's tries have gone so far.
+struct Tries {
+  Clock::time_point first_failed;
+  Clock::time_point now = {};
+  int count = 1;
+  Result latest = 0;
+  Result previous = 0;       // when there was more than one
+  bool interrupted = false;  // SIGINT or SIGTERM ended the last pause, and no try followed it
+};
+
+// An image for the driver to load in place of the host's.
+struct Replacement {
+  const void* data = nullptr;
+  size_t size = 0;
+  bool is_fatbin = false;  // or PTX
+};
+
+// Exactly one of `data` and `path` is set, unless the host passed null.
+struct ImageLoad {
+  const void* data;
+  const char* path;
+  // Set when the driver returned a library. It checks a library's image only on first use, and accepts even junk here.
+  const void* library;
+  Result result;
+  size_t size = 0;  // of `data`; only the linker is told it, as its inputs need not end by themselves
+  const Replacement* replacement = nullptr;  // the one that image_loading() was given, if that was called
+};
+
+class Listener {
+ public:
+  // Only under GPUSHIM_LOCATE: the host is about to create or retain a context.
+  virtual void context_coming(const Call& /*call*/) const {}
+  // Only once dumps are armed, and on any thread. Setting `status` has the process exit with that.
+  virtual void aborting(std::optional<int>& /*status*/) const {}
+
+  virtual void started(const Call& /*call*/) const {}
+  // Once for each GPU on which the host has a context, even one from before gpushim arrived.
+  virtual void device_used(const Device& /*device*/) const {}
+  // A step of starting failed, or was repeated. Setting `pause` has it tried again after that long.
+  virtual void tried(const Call& /*call*/, const Tries& /*tries*/, std::optional<Clock::duration>& /*pause*/) const {}
+  // The host is about to get this failure of a step of starting, or of a query.
+  virtual void failed(const Call& /*call*/, Result /*result*/) const {}
+  // The host asked the resolver for `name`, as of a CUDA release in the driver API's form.
+  virtual void resolved(const Call& /*call*/, std::string_view /*name*/, int /*version*/) const {}
+  virtual void version_given(const Call& /*call*/, int /*version*/) const {}
+  // A line of the driver's error log. The driver may hold its own locks: do not call it.
+  virtual void logged(std::string_view /*message*/) const {}
+
+  // Only while PTX may be healed. `load` has no result yet.
+  virtual void image_loading(const Call& /*call*/, const ImageLoad& /*load*/, Replacement& /*replacement*/) const {}
+  // These two may change `for_host`, the driver's result as the host will get it. `kernel` is null when the call names
+  // none.
+  virtual void image_loaded(const Call& /*call*/, const ImageLoad& /*load*/, Result& /*for_host*/) const {}
+  virtual void library_refused(const Call& /*call*/, const void* /*library*/, const char* /*kernel*/,
+                               Result& /*for_host*/) const {}
+  virtual void library_unloading(const void* /*library*/) const {}
+  // Only while PTX may be healed.
+  virtual void library_unloaded(const void* /*library*/) const {}
+
+ protected:
+  ~Listener() = default;
+};
+
+}  // namespace gpushim::driver

@@ -1,0 +1,17 @@
+// The table of hooked entry points.
+#pragma once
+
+#include "preload/loader/hooks.h"
+
+namespace gpushim::driver {
+
+using loader::Hook;
+
+// A hook's original is 0 when the latest driver lacks the function.
+std::span<const Hook> hooks();
+
+// Calls from this range are the driver's own, and pass straight through. A driver that is not linked with -Bsymbolic
+// reaches its own exports by way of the hooks.
+void set_driver_range(uintptr_t start, uintptr_t end);
+
+}  // namespace gpushim::driver

@@ -1,0 +1,39 @@
+#include "preload/driver/state.h"
+
+#include <unistd.h>
+
+#include <atomic>
+
+#include "explain/images/advice.h"
+
+namespace gpushim::driver {
+namespace {
+
+constinit Shared<Status, AfterFork::keep> shared_status;
+constinit Shared<Activity> shared_activity;
+// Apart from the status, so that it is right even in a child forked while that was locked.
+constinit std::atomic<pid_t> initialiser{0};
+
+}  // namespace
+
+Status status() { return *shared_status.lock(); }
+Activity activity() { return *shared_activity.lock(); }
+pid_t initialised_in() { return initialiser; }
+bool initialised_before_fork() { return initialiser != 0 && initialiser != getpid(); }
+
+image::Target target_of(const Device& device) {
+  const auto version = shared_status.lock()->version;
+  return rules::target_in_environment(device.arch, version);
+}
+
+Shared<Status, AfterFork::keep>::Locked edit_status() { return shared_status.lock(); }
+Shared<Activity>::Locked edit_activity() { return shared_activity.lock(); }
+
+bool note_initialised() {
+  pid_t nobody = 0;
+  return initialiser.compare_exchange_strong(nobody, getpid());
+}
+
+void note_unloaded() { initialiser = 0; }
+
+}  // namespace gpushim::driver

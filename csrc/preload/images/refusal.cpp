@@ -1,0 +1,155 @@
+#include "preload/images/refusal.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "base/files.h"
+#include "base/shared.h"
+#include "base/shield.h"
+#include "base/text.h"
+#include "explain/images/advice.h"
+#include "formats/image/kernel_name.h"
+#include "model/driver_errors.h"
+#include "model/images/ptx_repair.h"
+#include "preload/driver/queries.h"
+#include "preload/driver/state.h"
+#include "preload/images/loaded_code.h"
+#include "preload/journal/journal.h"
+#include "preload/loader/object_files.h"
+
+namespace gpushim::guards {
+namespace {
+
+using rules::Need;
+
+// What the file that holds an image says of it.
+struct Setting {
+  Need need;
+  rules::Builder builder;
+};
+
+constinit Shared<std::map<std::pair<loader::Fingerprint, std::string>, Setting>> known_settings;
+
+// Without a context the call concerns every GPU, and one that does not suit the image is to blame.
+std::optional<int> refusing_device(const image::Image& refused) {
+  if (const auto current = driver::current_device()) return current;
+  std::vector<driver::Device> devices = driver::identify_all_devices();
+  const std::set<int> used = driver::activity().devices_used;
+  const auto suspicion = [&](const driver::Device& device) {
+    return std::pair(!is_usable(fit(refused, driver::target_of(device))), used.contains(device.index));
+  };
+  const auto likeliest = std::ranges::max_element(devices, {}, suspicion);
+  return likeliest != devices.end() ? std::optional(likeliest->index) : std::nullopt;
+}
+
+Setting setting_of(const HandedOver& what, const std::string& file, const image::Target& target) {
+  if (what.place == Place::file) return {Need::needed, rules::Builder::other};
+  // NVIDIA's libraries unpack images of their own into memory.
+  const rules::Builder by_name = rules::builder_of(file, {});
+  const bool is_generated = what.place == Place::memory && by_name != rules::Builder::nvidia;
+  if (what.place == Place::memory && !rules::may_be_probe(what.image)) {
+    return {Need::needed, is_generated ? rules::Builder::generated : by_name};
+  }
+  const std::pair key(what.owner.fingerprint, cat(rules::cause_of(file, target), '\n', describe(what.image.entries)));
+  if (const auto known = known_settings.lock(); known->contains(key)) return known->at(key);
+
+  Setting setting{Need::unknown, by_name};
+  sys::OpenFiles hosts_files;
+  const Source source = read_loaded_code(what.owner, &hosts_files, {}, [&](const LoadedCode& code) {
+    setting = {rules::need_of_refused(what.image, &code.library, target),
+               is_generated ? rules::Builder::generated : code.builder};
+  });
+  if (source == Source::none) return {rules::need_of_refused(what.image, nullptr, target), by_name};
+  known_settings.lock()->emplace(key, setting);
+  return setting;
+}
+
+bool is_still_on_disk(const HandedOver& what) {
+  sys::OpenFiles hosts_files;
+  return what.place == Place::file || loader::open_original(what.owner, &hosts_files) != nullptr;
+}
+
+void record_refusal(const Refusal& refusal, const std::optional<driver::Device>& device, const image::Target& target,
+                    driver::Result result) {
+  const image::Image& refused = refusal.what.image;
+  const auto reason = rules::reason_for_refusal(result, refused, target);
+  const std::string file = refusal.what.owner.path();
+  // A driver takes a cubin from a later major version of CUDA for a damaged one.
+  const auto built_with = reason ? std::nullopt : look_inside(refusal.source, {}).built_with;
+  const bool is_later = built_with && target.driver && built_with->major > target.driver->major;
+  const Code code = reason ? rules::code_for(*reason) : is_later ? Code("driver-too-old") : Code("invalid-image");
+
+  const Setting setting = setting_of(refusal.what, file, target);
+  const Need need = reason == fit(refused, target) ? setting.need : Need::needed;
+  const Severity severity = need == Need::optional ? Severity::note
+                            : need == Need::needed ? Severity::error
+                                                   : Severity::warning;
+  const std::string cause = cat(need == Need::optional ? "optional " : "", rules::cause_of(file, target));
+  if (journal::repeat(code, cause, severity)) return;
+
+  Finding extra{code, severity, {}, {}};
+  if (refusal.kernel != nullptr) {
+    rules::name_kernels(extra,
+                        std::array{std::string(refusal.kernel, strnlen(refusal.kernel, image::max_symbol_size))});
+  } else {
+    // Healthy jobs meet the optional ones, and must not have a library loaded into them for that.
+    CautiousUnpacker unpacker;
+    rules::name_kernels(
+        extra, look_inside(refusal.source, need == Need::optional ? image::Unpack() : unpacker.as_function()).kernels);
+  }
+  if (refusal.what.place == Place::memory) extra.details.push_back({"where", "in memory; that file's code loaded it"});
+  if (need == Need::unknown) {
+    extra.details.push_back({"evidence", "its other kernels could not be read, and it may well do without these"});
+  }
+  extra.details.insert(extra.details.end(), {{"call", refusal.call}, {"error", result}});
+  if (device) extra.details.insert(extra.details.end(), {{"device", device->index}, {"gpu_uuid", device->uuid}});
+
+  Error not_healed;
+  if (const Repair* repair = refusal.repair; repair != nullptr && reason == image::Fit::ptx_too_new) {
+    not_healed = repair->replacement.data == nullptr
+                     ? repair->declined
+                     : cat("as PTX ", repair->to.text(), " it does not compile: ", compilers_reason(*repair));
+  } else if (reason == image::Fit::ptx_too_new) {
+    with_given(refusal.source, Text::start,
+               [&](const Given& given) { not_healed = rules::obstacle_to_linking(given.link_inputs, target); });
+  }
+
+  // The journal may keep this, so it holds copies.
+  const auto describe = [=, what = refusal.what](const std::optional<std::string>& package) {
+    rules::Subject subject{file, package, device ? device->label() : "this GPU", target, setting.builder};
+    subject.not_healed = not_healed;
+    // The file itself may be built for any CUDA, or for none.
+    if (is_later && setting.builder == rules::Builder::generated)
+      subject.name = cat("an image that ", file_name(file), " loaded");
+    Finding finding = reason     ? explain_refusal(subject, what.image, *reason)
+                      : is_later ? explain_later_cuda(subject, built_with->major)
+                                 : explain_invalid(subject, what.image, result, what.place == Place::memory);
+    finding.severity = severity;
+    finding.cause = cause;
+    if (need == Need::optional) {
+      finding.summary = cat(file_name(file), " asked for optional kernels that ", subject.gpu, " cannot run");
+      finding.help = "nothing, as its other kernels run";
+    }
+    finding.details.insert(finding.details.end(), extra.details.begin(), extra.details.end());
+    return finding;
+  };
+  const bool names_package = need != Need::optional && is_still_on_disk(refusal.what);
+  names_package ? journal::record_with_package(file, describe) : journal::record(describe(std::nullopt));
+}
+
+}  // namespace
+
+driver::Result report_refusal(const Refusal& refusal) {
+  const auto device = driver::name_device(refusing_device(refusal.what.image));
+  const image::Target target = driver::target_of(device.value_or(driver::Device()));
+  driver::Result result = refusal.source.result;
+  const bool repair_failed = refusal.repair != nullptr && refusal.repair->replacement.data != nullptr &&
+                             refusal.repair->archs.contains(target.arch) && result != driver::jit_compiler_not_found;
+  if (repair_failed) result = driver::unsupported_ptx_version;
+  contained([&] { record_refusal(refusal, device, target, result); });
+  return result;
+}
+
+}  // namespace gpushim::guards

@@ -1,0 +1,124 @@
+// How the load hook works.
+//
+// glibc's start files give nearly every shared object an _init function, which calls __gmon_start__ if anything defines
+// it. The core does. In one dlopen the loader maps and relocates the library and all its dependencies, and only then
+// starts them one by one, so the hook is called once for each object:
+//
+//   - The first call finds the whole load in place, with no constructor run. The Inventory works out what is new and
+//     what has gone since the last load, and the listeners are told.
+//   - The load's other calls find the loader's count unchanged, and return.
+//   - A load in which no object calls the hook is found at the next one, and told as no longer in progress.
+//
+// dlopen holds the loader's lock throughout, and that is what makes the link maps safe to follow. The objects that came
+// with the executable start without that lock. They are read once, in watch(), and their own calls are ignored.
+
+#include "preload/loader/load_hook.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/shared.h"
+#include "base/shield.h"
+#include "base/text.h"
+#include "preload/journal/journal.h"
+#include "preload/loader/core_object.h"
+#include "preload/loader/inventory.h"
+#include "preload/loader/scope.h"
+
+namespace gpushim::loader {
+namespace {
+
+// The hook only tries this lock. The loader's own keeps threads apart, so it is busy only when an allocator that we
+// called opens a library, or for an instant at start-up. The next call makes up for a missed one.
+constinit Shared<Inventory, AfterFork::keep> inventory;
+constinit std::span<const Listener* const> subscribers;
+constinit std::atomic<void (*)()> displaced_hook{nullptr};
+constinit std::atomic<bool> calling_displaced_hook{false};
+constinit std::atomic<pthread_t> last_loader{0};
+constinit std::atomic<std::chrono::steady_clock::time_point> last_load_time{};
+
+void tell_unloaded(const Object& object) {
+  for (const Listener* listener : subscribers) contained([&] { listener->unloaded(object); });
+}
+
+// `added` may hold several loads. The objects of one share a scope.
+void tell_loaded(const Objects& process, std::span<const Object* const> added, const Object* starting) {
+  while (!added.empty()) {
+    const Scope* scope = load_scope(added[0]->map);
+    const auto next = std::ranges::find_if(added, [&](const Object* other) { return load_scope(other->map) != scope; });
+    const std::span objects(added.begin(), next);
+    const Load load{process, objects, scope != nullptr && std::ranges::count(objects, starting) != 0};
+    for (const Listener* listener : subscribers) contained([&] { listener->loaded(load); });
+    added = added.subspan(objects.size());
+  }
+}
+
+// Something else may define the hook too, such as a program built with -pg. If its definition comes first, the core
+// would never be called, so that one is pointed at ours. Either way, ours calls it.
+void claim_hook(const Objects& process) {
+  const Object* core = process.of(core_map());
+  const Elf64_Sym* ours = core != nullptr ? core->elf.definition(hook_name) : nullptr;
+  const Binding winner = process.global(hook_name);
+  if (ours == nullptr || winner.provider == nullptr) return journal::note_unwatched("the load hook is not live");
+  for (const Object& other : process.all()) {
+    const Elf64_Sym* theirs = other.elf.definition(hook_name);
+    const bool is_global = other.at_start_up || &other == winner.provider;
+    if (theirs == nullptr || !is_global || other.elf.soname() == core->elf.soname()) continue;
+    displaced_hook = pointer_to<void()>(other.elf.address(*theirs));
+    if (&other == winner.provider && !redirect(other, hook_name, core->elf.address(*ours))) {
+      journal::note_unwatched(cat("the load hook is not live: ", other.path(), " defines it first"));
+    }
+    return;
+  }
+}
+
+}  // namespace
+
+void make_hook_global() { dlopen(core_map()->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL | RTLD_NODELETE); }
+
+void watch(std::span<const Listener* const> listeners, const link_map* starting) {
+  const auto known = inventory.lock();
+  subscribers = listeners;
+  const auto added = known->update(0, tell_unloaded);
+  // The libraries of the load in progress have yet to start. The executable starts after all of its own.
+  const bool some_are_waiting = starting != nullptr && starting != first_map(starting);
+  for (const Object* object : added) {
+    known->objects().of(object->map)->has_started =
+        !some_are_waiting || load_scope(object->map) != load_scope(starting);
+  }
+  contained([&] { claim_hook(known->objects()); });
+  tell_loaded(known->objects(), added, starting != core_map() ? known->objects().of(starting) : nullptr);
+  if (global_scope() == nullptr)
+    journal::note_unwatched("this C library's lookup order is unreadable: lazy bindings go unchecked");
+}
+
+void object_starting(uintptr_t caller) {
+  const auto known = inventory.try_lock();
+  if (!known || subscribers.empty()) return;
+  // Without the loader's lock, a thread that a constructor has started may be inside dlopen.
+  if (const Object* object = known->objects().at(caller); object != nullptr && object->at_start_up) return;
+  last_loader = pthread_self();
+  last_load_time = std::chrono::steady_clock::now();
+  const auto added = known->update(caller, tell_unloaded);
+  Object* starting = known->objects().at(caller);
+  if (starting != nullptr) starting->has_started = true;
+  tell_loaded(known->objects(), added, starting);
+}
+
+void call_displaced_hook() {
+  const auto hook = displaced_hook.load();
+  // It may well call ours in its turn.
+  if (hook == nullptr || calling_displaced_hook.exchange(true)) return;
+  hook();
+  calling_displaced_hook = false;
+}
+
+bool other_thread_loaded_within(std::chrono::steady_clock::duration time) {
+  const pthread_t thread = last_loader;
+  return thread != 0 && thread != pthread_self() && std::chrono::steady_clock::now() - last_load_time.load() < time;
+}
+
+}  // namespace gpushim::loader

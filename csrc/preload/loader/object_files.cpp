@@ -1,0 +1,23 @@
+#include "preload/loader/object_files.h"
+
+namespace gpushim::loader {
+
+std::unique_ptr<sys::MappedFile> open_original(const Mapping& mapping, sys::OpenFiles* to_avoid) {
+  const std::string path = mapping.path_to_open();
+  if (path.empty()) return nullptr;
+  auto file = std::make_unique<sys::MappedFile>(path, to_avoid);
+  return !file->error() && mapping.fingerprint.matches(file->bytes()) ? std::move(file) : nullptr;
+}
+
+std::vector<std::string> original_paths() {
+  sys::OpenFiles hosts_files;
+  std::vector<std::string> paths;
+  for (const Mapping& mapping : loaded_files()) {
+    const std::string path = mapping.path();
+    // Not the mapping itself, since the executable's way to its file outlives its path.
+    if (open_original({path, 0, 0, 0, mapping.fingerprint}, &hosts_files)) paths.push_back(path);
+  }
+  return paths;
+}
+
+}  // namespace gpushim::loader

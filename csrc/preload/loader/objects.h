@@ -1,0 +1,76 @@
+// The loaded objects, and how their symbols resolve. Valid only inside the load hook, where nothing can be unloaded.
+#pragma once
+
+#include <link.h>
+
+#include <list>
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "formats/elf/loaded.h"
+
+namespace gpushim::loader {
+
+struct Object {
+  const link_map* map;
+  elf::Loaded elf;
+  std::string name;          // as the loader has it; empty for the executable
+  bool at_start_up;          // and so never unloaded
+  bool has_started = false;  // its _init has called the hook
+
+  [[nodiscard]] std::string path() const;
+  // Whether a live map has this object's place, name and layout. A rebuilt file may have the first two.
+  [[nodiscard]] bool describes(const link_map* live) const;
+};
+
+struct Binding {
+  const Object* provider = nullptr;  // null when the symbol is unbound, or bound outside any object
+  uintptr_t address = 0;
+  const Object* redirected_from = nullptr;  // the object whose symbol a search found, if that was redirected
+};
+
+class Objects {
+ public:
+  // In the order of loading.
+  [[nodiscard]] const std::list<Object>& all() const { return objects_; }
+  [[nodiscard]] Object* at(uintptr_t address) const;
+  [[nodiscard]] Object* of(const link_map* map) const;
+
+  // What the process at large gets for `name`.
+  [[nodiscard]] Binding global(std::string_view name, std::string_view version = {}) const;
+  // What a reference from `object` gets.
+  [[nodiscard]] Binding lookup(const Object& object, std::string_view name, std::string_view version = {}) const;
+  // Where a call through `slot` ends up, be the slot bound yet or not.
+  [[nodiscard]] Binding binding(const Object& object, const elf::Slot& slot, std::string_view name) const;
+
+  // Null when the object's program headers cannot be found. If it throws, nothing is added.
+  Object* add(const link_map* map);
+  void remove(const Object& object);
+  // Returns whether `map` has an object.
+  bool move_to_front(const link_map* map);
+
+ private:
+  void forget_addresses(const Object& object);
+  [[nodiscard]] Binding search(std::span<const link_map* const> maps, std::string_view name,
+                               std::string_view version) const;
+
+  // Segments, since one object may lie in another's gap. Copies, since an object may be unmapped before it is removed.
+  struct Segment {
+    uintptr_t start;
+    Object* object;
+  };
+
+  std::list<Object> objects_;
+  std::map<uintptr_t, Segment> by_end_;
+  std::unordered_map<const link_map*, std::list<Object>::iterator> by_map_;
+};
+
+// Empty when they cannot be found.
+std::span<const Elf64_Phdr> segments_of(const link_map* map);
+
+// Makes every later dlsym and binding of a function that `object` defines give `target`.
+bool redirect(const Object& object, std::string_view name, uintptr_t target);
+bool rebind(const Object& object, const elf::Slot& slot, uintptr_t target);
+
+}  // namespace gpushim::loader
