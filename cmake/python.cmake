@@ -28,6 +28,9 @@ target_link_libraries(_tools PRIVATE gpushim_tools)
 gpushim_ship(gpushim/bin gpushim_command)
 gpushim_ship(gpushim/lib gpushim)
 gpushim_ship(gpushim/lib/selftest ${selftest_targets})
+# Through this, the build directory's executable reaches the package, as a prefix's does. A wheel has pip's instead.
+set(bin_to_python_package ../..)
+configure_file(packaging/gpushim-python.in python/gpushim/bin/gpushim-python @ONLY)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" python/gpushim/* python/*.py)
 list(FILTER python_sources EXCLUDE REGEX "__pycache__|\\.so$|/lib$|/bin$")  # an editable install leaves the last three

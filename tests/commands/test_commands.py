@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.process import AS_A_USER, COMMAND, CORE, EXECUTABLE, ROOT, SELFTEST, STAND_IN, cli, run
+from support.process import AS_A_USER, COMMAND, CORE, EXECUTABLE, PYTHON_M, ROOT, SELFTEST, STAND_IN, cli, run
 
 
 def test_run_passes_its_flags_as_variables(tmp_path):
@@ -69,7 +69,7 @@ def test_output_that_cannot_be_written_is_not_a_finding(command):
 
 
 @pytest.mark.parametrize("preload", [False, True])
-@pytest.mark.parametrize("command", [[EXECUTABLE], COMMAND], ids=["executable", "python"])
+@pytest.mark.parametrize("command", [COMMAND, PYTHON_M], ids=["executable", "python"])
 def test_a_jobs_options_do_not_act_on_the_commands(command, preload):
     result = run(*command, "explain", "bad-option", preload=preload, GPUSHIM_STRICT="bad-option", GPUSHIM_RETRY="soon")
     assert (result.status, result.stderr, result.records) == (0, "", [])

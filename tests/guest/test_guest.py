@@ -9,7 +9,7 @@ import pytest
 
 from support.allocators import allocator
 from support.libraries import executable
-from support.process import CORE, EXECUTABLE, PACKAGE, ROOT, SELFTEST, STAND_IN, cli, python, run
+from support.process import COMMAND, CORE, EXECUTABLE, PACKAGE, PYTHON_M, ROOT, SELFTEST, STAND_IN, cli, python, run
 from support.stand_in import with_driver
 from support.tools import FIXTURES, build, linking, program, system_library
 
@@ -118,17 +118,18 @@ def test_dladdr_in_a_program_that_is_linked_with_the_driver():
         "kill -TERM $$",
     ],
 )
-def test_commands_behave_as_without_it(script, tmp_path):
+@pytest.mark.parametrize("command", [COMMAND, PYTHON_M], ids=["executable", "python"])
+def test_commands_behave_as_without_it(script, command, tmp_path):
     locale = {"LANG": "C", "LC_ALL": None, "LC_CTYPE": None}
     bare = run("sh", "-c", script, cwd=tmp_path, **locale)
-    watched = cli("run", "--", "sh", "-c", script, cwd=tmp_path, **locale)
+    watched = run(*command, "run", "--", "sh", "-c", script, cwd=tmp_path, **locale)
     assert bare.stdout or bare.status == -signal.SIGTERM
     assert (watched.status, watched.stdout, watched.stderr) == (bare.status, bare.stdout, bare.stderr)
 
 
 def test_run_keeps_other_preloads_and_does_not_repeat_itself():
     other = allocator("mimalloc")
-    nested = [sys.executable, "-m", "gpushim", "run", "--", "printenv", "LD_PRELOAD"]
+    nested = [*PYTHON_M, "run", "--", "printenv", "LD_PRELOAD"]
     assert cli("run", "--", *nested, LD_PRELOAD=other).stdout == f"{other}:{CORE}\n"
 
 

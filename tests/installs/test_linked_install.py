@@ -13,7 +13,7 @@ from support.process import EXECUTABLE, PACKAGE, run
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("linked")
     site = root / "venv/lib/python{}.{}/site-packages".format(*sys.version_info)
-    shutil.copytree(PACKAGE, root / "cache/gpushim")
+    shutil.copytree(PACKAGE, root / "cache/gpushim", ignore=shutil.ignore_patterns("gpushim-python"))  # as a wheel
     shutil.copytree(
         root / "cache/gpushim", site / "gpushim", copy_function=lambda file, link: Path(link).symlink_to(file)
     )

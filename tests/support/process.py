@@ -17,9 +17,8 @@ CORE = (PACKAGE / "lib" / "libgpushim.so").resolve()  # in a prefix it is a link
 SELFTEST = next(CORE.parent.glob("**/selftest"))
 EXECUTABLE = PACKAGE / "bin" / "gpushim"
 # The tests of each install set this, to run the command tests against its executable.
-COMMAND = (
-    [os.environ["GPUSHIM_TEST_COMMAND"]] if "GPUSHIM_TEST_COMMAND" in os.environ else [sys.executable, "-m", "gpushim"]
-)
+COMMAND = [os.environ.get("GPUSHIM_TEST_COMMAND", EXECUTABLE)]
+PYTHON_M = [sys.executable, "-m", "gpushim"]
 STAND_IN = SELFTEST / "libcuda.so.1"
 
 # Before a command, it makes file permissions bind root too.

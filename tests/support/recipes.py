@@ -1,12 +1,10 @@
 """The recipes of docs/clusters.md, as they are printed there but for their paths."""
 
 import re
-import shlex
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .process import CORE, PACKAGE, ROOT
+from .process import CORE, EXECUTABLE, ROOT
 
 
 @dataclass
@@ -20,8 +18,8 @@ class Site:
             (self.root / folder).mkdir(parents=True)
         self.logs = self.root / "shared/gpushim"
         (self.root / "opt/gpushim/lib/libgpushim.so").symlink_to(CORE)
-        command = shlex.join(["env", f"PYTHONPATH={PACKAGE.parent}", sys.executable, "-m", "gpushim"])
-        self.gpushim = self.script("opt/gpushim/bin/gpushim", f'#!/bin/sh\nexec {command} "$@"\n')
+        self.gpushim = self.root / "opt/gpushim/bin/gpushim"
+        self.gpushim.symlink_to(EXECUTABLE)
 
     def script(self, name, text):
         (self.root / name).write_text(text)

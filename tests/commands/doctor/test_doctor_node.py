@@ -33,7 +33,8 @@ def doctor(tmp_path):
         if config:
             (root / f"sys/bus/pci/devices/{SECOND}/config").write_bytes(config)
         libraries = f"{computing_driver().parent}:{stand_in_nvml().parent}"
-        usual = {"LD_LIBRARY_PATH": libraries, "CONTEXTS": root / "contexts", "GPUS": gpus, "PATH": "/absent"}
+        usual = {"LD_LIBRARY_PATH": libraries, "CONTEXTS": root / "contexts", "GPUS": gpus}
+        usual |= {"PATH": "/absent", "CUDA_HOME": "/absent"}  # no toolchain, whose trial build is slow
         result = run(*command, *arguments, STAND_IN_NVML=nvml, **{**usual, **machine, **variables})
         result.contexts = {int(file.name): file.read_text() for file in (root / "contexts").iterdir()}
         return result
