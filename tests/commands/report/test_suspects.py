@@ -5,10 +5,11 @@ import random
 
 import pytest
 
-from gpushim._report.chance import FALSE_ALARMS, at_least
+from gpushim._report.chance import at_least
 from support.simulation import FAIR_CLUSTERS, FAIR_CLUSTERS_WITH_STEPS, accused, as_runs, with_bad_host
 
 RUNS = 300
+FALSE_ALARMS = 0.005  # the share of reports that docs/clusters.md allows to accuse a sound host
 
 
 @pytest.mark.parametrize("name", [*FAIR_CLUSTERS, *FAIR_CLUSTERS_WITH_STEPS])
