@@ -13,3 +13,10 @@ elseif(DEFINED ENV{CI})
 else()
   message(WARNING "Skipping the unit tests: GoogleTest is not installed")
 endif()
+
+# Only clang can link these. tests/slow/test_fuzz.py builds and runs them.
+foreach(fuzzer contents_fuzzer dump_fuzzer)
+  add_executable(${fuzzer} EXCLUDE_FROM_ALL fuzz/${fuzzer}.cpp)
+  target_link_libraries(${fuzzer} PRIVATE gpushim_tools)
+  target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+endforeach()

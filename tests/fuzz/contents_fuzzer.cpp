@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "commands/children/probe.h"
 #include "commands/scan/examine.h"
 #include "commands/scan/package.h"
 #include "commands/scan/wording.h"
@@ -22,12 +21,6 @@ void read_as_wheel(Bytes bytes) {
 }
 
 }  // namespace
-
-// The real one starts children. Only a request that names no GPU calls it.
-// NOLINTNEXTLINE(performance-unnecessary-value-param): its signature is given
-commands::Probe commands::probe_machine(Context& /*context*/, double /*timeout*/, Variables /*variables*/) {
-  std::abort();
-}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Bytes bytes(reinterpret_cast<const char*>(data), size);

@@ -11,7 +11,7 @@ from support.allocators import allocator
 from support.libraries import executable
 from support.process import COMMAND, CORE, EXECUTABLE, PACKAGE, PYTHON_M, ROOT, SELFTEST, STAND_IN, cli, python, run
 from support.stand_in import with_driver
-from support.tools import FIXTURES, build, linking, program, system_library
+from support.tools import FIXTURES, build, linking, matching, program, system_library
 
 GLIBC = re.compile(r"(libc|libm|libdl|libpthread|ld-linux.*)\.so\.\d")
 
@@ -27,7 +27,7 @@ def test_the_core_exports_only_its_api_the_hook_and_asans_options():
 
 
 @pytest.mark.parametrize(
-    "path", [CORE, EXECUTABLE, *PACKAGE.glob("*.so")], ids=lambda path: path.name.partition(".")[0]
+    "path", [CORE, EXECUTABLE, *matching(PACKAGE, "*.so")], ids=lambda path: path.name.partition(".")[0]
 )
 def test_native_parts_need_only_glibc_and_no_static_tls(path):
     dynamic = run(program("readelf"), "-d", path).stdout
@@ -53,7 +53,7 @@ def test_importing_brings_no_library_thread_or_descriptor():
 
 
 def test_pybind11s_internals_are_not_shared():
-    tags = [set(re.findall(rb"__pybind11_internals_v\d+\w*", path.read_bytes())) for path in PACKAGE.glob("*.so")]
+    tags = [set(re.findall(rb"__pybind11_internals_v\d+\w*", path.read_bytes())) for path in matching(PACKAGE, "*.so")]
     assert all(len(own) == 1 and b"gpushim" in min(own) for own in tags)
 
 

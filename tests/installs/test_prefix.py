@@ -12,7 +12,7 @@ from support.device_code import image
 from support.installing import check_commands, check_modulefile, copy_sources, succeed
 from support.languages import HEALTHY, LUAS, examples, trainer
 from support.process import PACKAGE, run
-from support.tools import program
+from support.tools import matching, program
 
 pytestmark = pytest.mark.full
 LUA = 'local gpushim = require "gpushim"; require("trainer").train(); print(gpushim.report().core)'
@@ -46,7 +46,8 @@ def served_by(result, core):
 
 
 def test_no_file_remembers_where_it_was_built(place, prefix):
-    assert [file for file in prefix.rglob("*") if file.is_file() and bytes(place[0]) in file.read_bytes()] == []
+    files = filter(Path.is_file, matching(prefix, "**/*"))
+    assert [file for file in files if bytes(place[0]) in file.read_bytes()] == []
 
 
 def test_the_core_needs_glibc_alone(prefix):

@@ -5,12 +5,11 @@ import pytest
 
 from support import dumps
 from support.device_code import COMPRESSED, cuda_object, image, library_holding, place
+from support.installing import succeed
 from support.process import ROOT, run
 from support.tools import build, program
 
 SECONDS = 600
-# These deal with threads and other processes, and not with bytes.
-LEFT_OUT = [ROOT / "csrc/commands/scan/scan.cpp", ROOT / "csrc/commands/locate/request.cpp"]
 
 
 def scan_seeds(folder):
@@ -53,23 +52,18 @@ def dump_seeds(folder):
     return folder
 
 
-def as_one_file(folder, scratch):
-    """Which compiles several times as fast."""
-    sources = sorted(source for source in (ROOT / "csrc" / folder).rglob("*.cpp") if source not in LEFT_OUT)
-    joined = scratch / f"{folder.replace('/', '-')}.cpp"
-    joined.write_text("".join(f'#include "{source}"\n' for source in sources))
-    return joined
+@pytest.fixture(scope="module")
+def fuzzers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fuzzers")
+    options = ["-DGPUSHIM_TESTS=ON", "-DGPUSHIM_SANITIZE=fuzzer-no-link,address,undefined", "-DCMAKE_BUILD_TYPE=None"]
+    succeed("cmake", "-S", ROOT, "-B", folder, *options, CXX=program("clang++"), CXXFLAGS="-O1")
+    succeed("cmake", "--build", folder, "--target", "contents_fuzzer", "dump_fuzzer")
+    return folder / "tests"
 
 
-@pytest.mark.parametrize(("target", "tool", "seeds"), [("contents", "scan", scan_seeds), ("dump", "dump", dump_seeds)])
-def test_ten_minutes_under_asan_and_ubsan_find_nothing(target, tool, seeds, tmp_path):
-    folders = ["base", "elf", "findings", "image", "options", "rules", "system", f"tools/{tool}"]
-    sources = [as_one_file(folder, tmp_path) for folder in folders]
-    sources.append(ROOT / f"tests/fuzz/{target}_fuzzer.cpp")
-    flags = ["-std=c++20", "-O1", "-g1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-    fuzzer = tmp_path / "fuzzer"
-    subprocess.run([program("clang++"), *flags, f"-I{ROOT / 'csrc'}", *sources, "-o", fuzzer], check=True)
-
+@pytest.mark.parametrize(("target", "seeds"), [("contents", scan_seeds), ("dump", dump_seeds)])
+def test_ten_minutes_under_asan_and_ubsan_find_nothing(target, seeds, fuzzers, tmp_path):
+    fuzzer = fuzzers / f"{target}_fuzzer"
     limits = [f"-max_total_time={SECONDS}", "-timeout=20", "-malloc_limit_mb=64"]
     result = run(fuzzer, seeds(tmp_path / "corpus"), *limits, cwd=tmp_path, timeout=2 * SECONDS)
     assert result.status == 0, result.stderr[-5000:]

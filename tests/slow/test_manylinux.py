@@ -7,7 +7,7 @@ import pytest
 
 from support.installing import install_with_pip, succeed
 from support.process import ROOT, run
-from support.tools import program, tool_file
+from support.tools import matching, program, tool_file
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def on_old_glibc(programs, python39):
 
 def test_it_is_tagged_and_has_no_run_path_of_the_builder(wheel, programs):
     assert "-manylinux_2_28_" in wheel.name
-    files = list(programs.parent.glob("lib/*/site-packages/gpushim/**/*.so*"))
+    files = matching(programs.parent, "lib/*/site-packages/gpushim/**/*.so*")
     dynamic = succeed(program("readelf"), "-d", *files).stdout
     assert set(re.findall(r"r(?:un)?path: \[(.*)\]", dynamic)) == {"$ORIGIN"}
 

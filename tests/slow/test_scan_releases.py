@@ -8,7 +8,7 @@ import pytest
 from support.libraries import from_pypi, on_python_path
 from support.process import SELFTEST, STAND_IN, cli, python
 from support.scanning import Scanned
-from support.tools import TOOLS, tool_file
+from support.tools import TOOLS, matching, tool_file
 
 MEET_THE_GPU = """
     import ctypes, sys
@@ -35,7 +35,7 @@ def test_pytorch_is_unrunnable_on_a_gpu_that_it_dropped():
 @pytest.mark.parametrize(("gpu", "warned"), [(80, False), (90, False), (70, True)])
 def test_pytorch_in_a_live_process(gpu, warned):
     site = from_pypi("torch==2.11.0")
-    libraries = [site / "torch/lib/libtorch_cuda.so", *sorted(site.glob("nvidia/cudnn/lib/libcudnn*.so.9"))]
+    libraries = [site / "torch/lib/libtorch_cuda.so", *matching(site, "nvidia/cudnn/lib/libcudnn*.so.9")]
     result = python(MEET_THE_GPU, STAND_IN, STAND_IN, *libraries, preload=True, STAND_IN_GPUS=gpu)
     assert result.status == 0, result
     assert ("libtorch_cuda.so has no code" in result.stderr, bool(result.loud)) == (warned, warned)
@@ -151,7 +151,7 @@ def test_vllm_on_an_old_driver_has_that_error_alone():
 def test_stock_pytorch_is_silent_and_passes_on_a_driver_older_than_its_libraries(gpu):
     site = from_pypi("torch==2.16.0")
     assert Scanned(site, f"--gpu={gpu}@580").status == 0
-    libraries = [site / "torch/lib/libtorch_cuda.so", *site.glob("nvidia/*/lib/libcusolver.so.*")]
+    libraries = [site / "torch/lib/libtorch_cuda.so", *matching(site, "nvidia/*/lib/libcusolver.so.*")]
     result = python(MEET_THE_GPU, STAND_IN, STAND_IN, *libraries, preload=True, STAND_IN_GPUS=gpu)
     assert (result.status, result.stderr) == (0, "")
     checks = cli(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .languages import python, trainer
 from .process import ROOT, run
-from .tools import TOOLS, program
+from .tools import TOOLS, matching, program
 
 # No checkout to import from, and no CUDA toolkit to build with.
 ELSEWHERE = {
@@ -77,7 +77,7 @@ def check_commands(command, interpreter, *python_path):
         "toolchain",
         "scan_*",
     ]
-    files = [file for name in names for file in ROOT.glob(f"tests/**/test_{name}.py")]
+    files = [file for name in names for file in matching(ROOT, f"tests/**/test_{name}.py")]
     files = [file for file in files if file.parent.name not in ("gpu", "slow")]
     variables = {
         "GPUSHIM_TEST_COMMAND": command,
@@ -105,7 +105,7 @@ def check_modulefile(start, prefix, folder):
     # Sites often link a modulefile into a tree of their own.
     linked = folder / "site" / "gpushim" / "1"
     linked.parent.mkdir(parents=True)
-    linked.symlink_to(*prefix.glob("share/modulefiles/gpushim/*"))
+    linked.symlink_to(*matching(prefix, "share/modulefiles/gpushim/*"))
     for tree in [prefix / "share" / "modulefiles", folder / "site"]:
         result = run("bash", "-c", script, tree, **options)
         assert result.stdout == f"libm.so.6:{prefix}/lib/libgpushim.so\nlibm.so.6\n", result
@@ -114,7 +114,7 @@ def check_modulefile(start, prefix, folder):
     check_modules_languages(start, prefix, options)
 
     linked.unlink()
-    linked.symlink_to(*shutil.copytree(prefix, folder / "a b").glob("share/modulefiles/gpushim/*"))
+    linked.symlink_to(*matching(shutil.copytree(prefix, folder / "a b"), "share/modulefiles/gpushim/*"))
     refused = run("bash", "-c", script, folder / "site", **options)
     assert (refused.status, "LD_PRELOAD cannot hold" in " ".join(refused.stderr.split())) == (1, True), refused
 

@@ -32,6 +32,13 @@ def full_except(values, *quick):
     return [value if value in quick else pytest.param(value, marks=pytest.mark.full) for value in values]
 
 
+def matching(folder, pattern):
+    """The sorted matches of a glob. None is an error, since a loop over them would check nothing and pass."""
+    found = sorted(folder.glob(pattern))
+    assert found, f"nothing in {folder} matches {pattern}"
+    return found
+
+
 def table(name):
     """The rows of a file in tests/data."""
     lines = (ROOT / "tests/data" / name).read_text().splitlines()
