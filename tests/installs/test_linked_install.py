@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.installing import check_explained
+from support.languages import trainer
 from support.process import EXECUTABLE, PACKAGE, run
+from support.tools import matching
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +38,11 @@ def test_each_command_finds_its_files(root, command):
 
 def test_so_does_a_relative_link_to_the_link(root):
     assert run("./gpushim", "path", cwd=root / "tools").stdout == f"{root}/cache/gpushim/lib/libgpushim.so\n"
+
+
+def test_a_jobs_finding_is_explained(root):
+    job = [sys.executable, "-c", "import trainer; trainer.train()"]
+    options = {"cwd": trainer().parent, "TRAINER": trainer(), "PATH": "/absent"}
+    check_explained(run(root / "venv/bin/gpushim", "run", "--", *job, **options))
+    [site] = matching(root, "venv/lib/*/site-packages")
+    check_explained(run(*job, LD_PRELOAD=site / "gpushim/lib/libgpushim.so", **options))

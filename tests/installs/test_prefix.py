@@ -9,7 +9,7 @@ import pytest
 
 from support import languages
 from support.device_code import image
-from support.installing import check_commands, check_modulefile, copy_sources, succeed
+from support.installing import check_commands, check_explained, check_modulefile, copy_sources, succeed
 from support.languages import HEALTHY, LUAS, examples, trainer
 from support.process import PACKAGE, run
 from support.tools import matching, program
@@ -41,7 +41,7 @@ def prefix(place):
 
 
 def served_by(result, core):
-    assert (result.status, result.codes) == (0, ["no-kernel-image"]), result
+    check_explained(result)
     return Path(result.stdout.strip()) == core
 
 
@@ -113,6 +113,7 @@ def test_julia(prefix, tmp_path):
 def check_example(job):
     faulty, healthy = run(job), run(job, **HEALTHY)
     assert (faulty.status, faulty.stdout) == (1, "no-kernel-image\n")
+    check_explained(faulty, status=1)
     assert (healthy.status, healthy.stdout, healthy.stderr) == (0, "", "")
 
 

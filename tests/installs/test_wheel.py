@@ -7,7 +7,16 @@ import zipfile
 
 import pytest
 
-from support.installing import ELSEWHERE, check_commands, check_installation, copy_sources, install_with_pip, succeed
+from support.installing import (
+    ELSEWHERE,
+    check_commands,
+    check_container_recipe,
+    check_explained,
+    check_installation,
+    copy_sources,
+    install_with_pip,
+    succeed,
+)
 from support.languages import python, trainer
 from support.process import CORE, run
 
@@ -38,6 +47,10 @@ def test_the_command_tests_pass_against_its_executable(wheel, tmp_path):
     check_commands(tmp_path / "bin/gpushim", tmp_path / "bin/python")
 
 
+def test_the_container_recipe(wheel, tmp_path):
+    check_container_recipe(wheel, sys.executable, tmp_path)
+
+
 def test_it_holds_the_typed_package_and_the_plugin_alone(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     tops = {name.split("/")[0] for name in names if ".dist-info/" not in name}
@@ -53,7 +66,8 @@ def test_children_get_a_private_link_to_the_core(programs, tmp_path):
         print(os.environ["LD_PRELOAD"])
     """
     result = python(code, interpreter=programs / "python", XDG_CACHE_HOME=tmp_path, **ELSEWHERE)
-    assert (result.codes, result.stdout.startswith(f"{tmp_path}/gpushim/")) == (["no-kernel-image"], True)
+    check_explained(result)
+    assert result.stdout.startswith(f"{tmp_path}/gpushim/")
     assert (tmp_path / "gpushim").stat().st_mode & 0o777 == 0o700
 
 

@@ -1,12 +1,10 @@
 """The manylinux wheel, in a root that holds glibc 2.28 and nothing newer."""
 
 import re
-import shutil
 
 import pytest
 
-from support.installing import install_with_pip, succeed
-from support.process import ROOT, run
+from support.installing import check_container_recipe, install_with_pip, succeed
 from support.tools import matching, program, tool_file
 
 
@@ -48,16 +46,5 @@ def test_a_late_import_works_there_too(on_old_glibc):
     assert result.stdout == "0 retry-recovered\nspawned children are not watched; `children` changes that\n"
 
 
-def test_the_container_recipes_commands(wheel, python39, tmp_path):
-    """No container engine is needed: bubblewrap gives the commands a /tmp and an /opt of their own."""
-    recipe = (ROOT / "packaging" / "Containerfile").read_text()
-    steps = re.findall(r"^(?:RUN (.*)|ENV (.*))$", recipe, re.MULTILINE)
-    script = [command or f"export {setting}" for command, setting in steps]
-    shutil.copytree(wheel.parent, tmp_path / "gpushim-wheels")
-    succeed(python39, "-m", "venv", tmp_path / "env")
-    script += ["python3 -m pip uninstall -qy gpushim", "echo $LD_PRELOAD", "grep -m1 -o '/opt/.*' /proc/self/maps"]
-    mounts = ["--dev-bind", "/", "/", "--tmpfs", "/opt", "--bind", tmp_path, "/tmp"]
-    mounts += ["--ro-bind", python39.parents[1], python39.parents[1]]
-    variables = {"PATH": "/tmp/env/bin:/usr/bin:/bin", "PYTHONPATH": None, "LD_PRELOAD": "libm.so.6"}
-    result = run(program("bwrap"), *mounts, "sh", "-ec", "\n".join(script), **variables)
-    assert result.stdout.endswith("\nlibm.so.6:/opt/gpushim/libgpushim.so\n/opt/gpushim/libgpushim.so\n"), result
+def test_the_container_recipe(wheel, python39, tmp_path):
+    check_container_recipe(wheel, python39, tmp_path)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .languages import python, trainer
 from .process import ROOT, run
+from .recipes import container_script
 from .tools import TOOLS, matching, program
 
 # No checkout to import from, and no CUDA toolkit to build with.
@@ -50,6 +51,14 @@ def install_with_pip(folder, *arguments, interpreter=sys.executable, **options):
     return programs
 
 
+def check_explained(result, status=0):
+    """The job met the trainer's fault, and the core found its executable to explain it."""
+    assert (result.status, result.codes) == (status, ["no-kernel-image"]), result
+    [finding] = result.findings
+    assert finding["help"], finding
+    assert not finding["details"].get("why", "").startswith("not explained"), finding
+
+
 def check_installation(programs, cache):
     """Each way in works: the selftest, `run`, `path` and an import."""
     options = {**ELSEWHERE, "XDG_CACHE_HOME": cache}
@@ -61,7 +70,22 @@ def check_installation(programs, cache):
     core = succeed(programs / "gpushim", "path", **options).stdout.strip()
     for variables, imports in [({"LD_PRELOAD": core}, "trainer"), ({}, "gpushim, trainer")]:
         result = python(f"import {imports}; trainer.train()", interpreter=programs / "python", **options, **variables)
-        assert (result.status, result.codes) == (0, ["no-kernel-image"]), result
+        check_explained(result)
+
+
+def check_container_recipe(wheel, interpreter, root):
+    """`root` stands for the image's. The copy in its opt/ must still work once pip's is uninstalled."""
+    (root / "tmp/gpushim-wheels").mkdir(parents=True)
+    shutil.copy(wheel, root / "tmp/gpushim-wheels")
+    succeed(interpreter, "-m", "venv", root / "env")
+    job = (
+        "echo $LD_PRELOAD; grep -m1 -o '/.*libgpushim.so' /proc/self/maps; python3 -c 'import trainer; trainer.train()'"
+    )
+    variables = {"PATH": f"{root}/env/bin:/usr/bin:/bin", "LD_PRELOAD": "libm.so.6", "TRAINER": trainer()}
+    result = succeed("sh", "-ec", container_script(root) + job, cwd=trainer().parent, **variables)
+    core = root / "opt/gpushim/lib/libgpushim.so"
+    assert result.stdout.endswith(f"\nlibm.so.6:{core}\n{core}\n"), result
+    check_explained(result)
 
 
 def check_commands(command, interpreter, *python_path):
@@ -109,7 +133,7 @@ def check_modulefile(start, prefix, folder):
     for tree in [prefix / "share" / "modulefiles", folder / "site"]:
         result = run("bash", "-c", script, tree, **options)
         assert result.stdout == f"libm.so.6:{prefix}/lib/libgpushim.so\nlibm.so.6\n", result
-        assert result.codes == ["no-kernel-image"]
+        check_explained(result)
 
     check_modules_languages(start, prefix, options)
 

@@ -1,10 +1,20 @@
-"""The recipes of docs/clusters.md, as they are printed there but for their paths."""
+"""The recipes of docs/clusters.md and packaging/, with only their paths changed."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from .process import CORE, EXECUTABLE, ROOT
+
+
+def container_script(root):
+    """The Containerfile's steps as a shell script, with `root` before its paths. It ends by uninstalling the wheel."""
+    recipe = (ROOT / "packaging/Containerfile").read_text().replace("\\\n", "")
+    steps = re.findall(r"^(?:RUN (.*)|ENV (.*))$", recipe, re.MULTILINE)
+    # Each is a subshell, since `sh -e` does not stop at a failure before an `&&`.
+    script = [f"({command})" if command else f"export {setting}" for command, setting in steps]
+    script.append("python3 -m pip uninstall -qy gpushim\n")
+    return re.sub(r"/(opt|tmp)/gpushim", lambda path: f"{root}{path[0]}", "\n".join(script))
 
 
 @dataclass
