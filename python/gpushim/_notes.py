@@ -21,14 +21,7 @@ QUOTING_NAMES = (AttributeError, FileNotFoundError, KeyError, ModuleNotFoundErro
 # The patterns below are matched against _words(), so that one of them covers "no CUDA-capable device",
 # CUDA_ERROR_NO_DEVICE and cudaErrorNoDevice.
 
-LIBRARY = r"(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl)"
 GPU = r"(?:cuda|gpus?|nvidia)"
-# An error of CUDA's, of whatever kind. The bare word is not enough: it is also in paths and in "cuda:0".
-ANY_ERROR = (
-    rf"\b{LIBRARY}\w* (?:\w+ ){{0,2}}(?:error|exception|status|failure|failed|out of memory)\b"
-    rf"|\b(?:error|failure|failed)(?: from| in| call to)? (?:{LIBRARY}|cu)\b"
-    r"|\bcu (?:init|ctx|device|mem|module|stream|launch)\b|\b(?:cuda|nvidia) driver|\bresource exhausted out of memory"
-)
 # Findings that are recorded when CUDA does not start. Those that are always errors need no listing.
 NO_START = {"no-driver", "no-visible-device", "retry-exhausted"}
 BAD_IMAGE = {"no-kernel-image", "ptx-too-new", "jit-disabled", "invalid-image", "driver-too-old"}
@@ -51,7 +44,7 @@ class Event:
         if re.search(self.plain, words):
             return True
         told = _error_numbers(words).intersection(self.errors) or (self.vague and re.search(self.vague, words))
-        return bool(told and re.search(ANY_ERROR, words))
+        return bool(told and _is_cuda_error(words))
 
 
 EVENTS = (
@@ -143,15 +136,36 @@ def _related(error: Exception) -> list[Finding]:
     # The type's module may be all that tells of a GPU, as in cupy.cuda.memory.OutOfMemoryError.
     words = _words(f"{type(error).__module__} {type(error).__name__} {message}")
     events = [event for event in EVENTS if event.is_told_in(words)]
-    return _about_cuda(words, events) if events or re.search(ANY_ERROR, words) or _library_that_failed(words) else []
+    return _about_cuda(words, events) if events or _is_cuda_error(words) or _library_that_failed(words) else []
 
 
 def _words(text: str) -> str:
     """In lower case, and one space apart, whether they were joined by capitals, underscores or punctuation."""
     text = re.sub(r"(?<!\w)/[\w.+/-]+|\bcuda:\d+", " ", text)  # a path or a device says nothing of what happened
-    text = re.sub(r"cu(?:BLAS|DNN|FFT|RAND|SOLVER|SPARSE)", lambda found: found[0].lower(), text)  # each is one word
+    text = re.sub(r"cu[A-Z]{3,}(?![a-z])", lambda found: found[0].lower(), text)  # cuBLAS is one word
     text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", text)
     return " ".join(re.findall(r"[a-z0-9]+", text.lower()))
+
+
+def _libraries_in(words: str) -> list[str]:
+    """NVIDIA's libraries, in the order in which the words name them."""
+    if not re.search(r"\b(?:cu|nc)", words):  # as all their names start; an unrelated exception is spared the import
+        return []
+    from . import _tools
+
+    return re.findall(rf"\b(?:{'|'.join(_tools.libraries_named_in_errors())})", words)
+
+
+def _is_cuda_error(words: str) -> bool:
+    """Of whatever kind. A library's bare name is not enough: it is also in paths and in "cuda:0"."""
+    library = "|".join(["cuda", *_libraries_in(words)])
+    pattern = (
+        rf"\b(?:{library})\w* (?:\w+ ){{0,2}}(?:error|exception|status|failure|failed|out of memory)\b"
+        rf"|\b(?:error|failure|failed)(?: from| in| call to)? (?:{library}|cu)\b"
+        r"|\bcu (?:init|ctx|device|mem|module|stream|launch)\b|\b(?:cuda|nvidia) driver"
+        r"|\bresource exhausted out of memory"
+    )
+    return bool(re.search(pattern, words))
 
 
 def _error_numbers(words: str) -> set[int]:
@@ -166,8 +180,7 @@ def _library_that_failed(words: str) -> str | None:
         return None
     if "unable to find an engine" in words:  # PyTorch, of cuDNN
         return "cudnn"
-    named = re.search(rf"\b(?!cuda){LIBRARY}", words)
-    return named[0] if named else None
+    return next(iter(_libraries_in(words)), None)
 
 
 def _asked_for(error: Exception, message: str) -> str | None:

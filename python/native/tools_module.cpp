@@ -12,6 +12,7 @@
 #include "commands/scan/scan.h"
 #include "convert.h"
 #include "model/findings/status.h"
+#include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
 
 namespace py = pybind11;
@@ -129,6 +130,8 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
     {"runs_on", runs_on},
     {"stamp", stamp},
     {"ignores", ignores},
+    {"libraries_named_in_errors",
+     [](const Given& /*given*/) -> Value { return nvidia_stems_with(NvidiaLibrary::named_in_errors); }},
     {"exit_status",
      [](const Given& given) -> Value {
        return exit_status(given.at(0).text() == "true", given.at(1).text() == "true");

@@ -4,28 +4,20 @@
 #include <algorithm>
 #include <set>
 
-#include "base/pattern.h"
 #include "base/text.h"
 #include "commands/doctor/installed.h"
+#include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
 
 namespace gpushim::commands {
 namespace {
-
-// No convolution runs without these. Slim images leave out the others on purpose.
-bool is_essential_part(std::string_view name) {
-  static const Pattern essential(
-      "^libcudnn_(graph|ops|cnn|ops_infer|cnn_infer|heuristic|engines_precompiled|engines_runtime_compiled)[.]");
-  return essential.find(name).has_value();
-}
 
 // NVIDIA's "JIT" edition, which by design has only the parts that compile kernels at run time.
 bool is_jit_edition(const Paths& opened, const Paths& lost) {
   Paths found;
   std::ranges::set_difference(opened, lost, std::back_inserter(found));
   return found.size() >= 2 && std::ranges::all_of(found, [](const std::string& part) {
-           return starts_with_any(
-               part, {"libcudnn_graph.", "libcudnn_engines_runtime_compiled.", "libcudnn_engines_tensor_ir."});
+           return nvidia_soname(part).has(NvidiaLibrary::in_jit_edition);
          });
 }
 
@@ -44,8 +36,9 @@ std::optional<Finding> check_front(const Installed& installed, const InstalledPa
   const bool is_whole = is_jit_edition(opened, lost);
   std::erase_if(lost, [&](const std::string& part) {
     const std::string beside = cat(directory_name(front), '/', part);
-    const bool matters =
-        (is_essential_part(part) && !is_whole) || installed.listed.contains(beside) || sys::exists(beside);
+    // Slim images leave out the other parts on purpose.
+    const bool is_essential = nvidia_soname(part).has(NvidiaLibrary::essential) && !is_whole;
+    const bool matters = is_essential || installed.listed.contains(beside) || sys::exists(beside);
     return !matters || package.has_on_run_path(part) || is_reached_through_torch(installed, front, part);
   });
   if (lost.empty()) return std::nullopt;
@@ -59,8 +52,8 @@ std::optional<Finding> check_front(const Installed& installed, const InstalledPa
   finding.summary += "; cuDNN fails when it first uses that part";
   set_field(finding.details, {"needs", lost});
   if (!has_copy && finding.detail("why").empty()) {
-    finding.help = cat("install the whole of cuDNN ", part.substr(part.rfind('.') + 1),
-                       ", and add its directory to LD_LIBRARY_PATH");
+    finding.help =
+        cat("install the whole of cuDNN ", major_version_of(part), ", and add its directory to LD_LIBRARY_PATH");
   }
   // Such wheels are used on CPUs too. A copy shows that somebody meant this one for a GPU.
   if (!installed.has_gpu && !has_copy && !is_named_for_gpu(package.name)) finding.severity = Severity::note;
@@ -70,10 +63,9 @@ std::optional<Finding> check_front(const Installed& installed, const InstalledPa
 }  // namespace
 
 Paths parts_opened_by(const std::string& front) {
-  if (!is_cudnn_front(front)) return {};
+  if (!is_main_cudnn(front)) return {};
   constexpr Bytes start = "libcudnn_";
-  const std::string_view version = file_name(front).substr(file_name(front).find(".so.") + 4);
-  const std::string ending = cat(".so.", version.substr(0, version.find('.')));
+  const std::string ending = cat(".so.", major_version_of(front));
   const std::string home(directory_name(front));
   std::set<std::string> parts;
   for (const std::string& opener : {front, cat(home, "/libcudnn_graph", ending)}) {
@@ -97,7 +89,7 @@ std::vector<Finding> find_lost_cudnn_parts(const Installed& installed, const Pat
   std::vector<Finding> findings;
   std::set<std::string> seen;
   const auto check = [&](const InstalledPackage& package, const std::string& path) {
-    if (!is_cudnn_front(path) || !seen.insert(sys::real_path(path)).second) return;
+    if (!is_main_cudnn(path) || !seen.insert(sys::real_path(path)).second) return;
     if (auto finding = check_front(installed, package, path)) findings.push_back(std::move(*finding));
   };
   for (const InstalledPackage& package : installed.packages) {

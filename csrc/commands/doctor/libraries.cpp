@@ -4,23 +4,20 @@
 #include <set>
 #include <stdexcept>
 
-#include "base/pattern.h"
 #include "base/text.h"
 #include "commands/children/child.h"
 #include "commands/doctor/doctor.h"
 #include "commands/doctor/installed.h"
 #include "commands/load/load.h"
-#include "explain/libraries/causes.h"
 #include "explain/libraries/mixed_libraries.h"
+#include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
 
 namespace gpushim::commands {
 namespace {
 
-// What programs load first, of the libraries that have parts or use nvJitLink.
 bool is_front_library(std::string_view name) {
-  static const Pattern fronts("^lib(cudnn|cublas|cusparse|cusolver|cufft)[.]so[.][0-9]+$");
-  return fronts.find(name).has_value();
+  return nvidia_soname(name).has(NvidiaLibrary::entry_point) && name == soname_of(name) && contains(name, ".so.");
 }
 
 Paths installed_fronts(const Python* python) {
@@ -110,7 +107,7 @@ Check check_libraries(Context& context, const Probe& machine, double timeout) {
     const Trace resolved = whole_trace(context, root);
     for (const auto& [name, file] : resolved.found) chosen.add(name, file);
     troubled = troubled || resolved.status != 0 || contains(resolved.complaints, "not found") ||
-               !std::ranges::all_of(resolved.missing, rules::is_driver_library);
+               !std::ranges::all_of(resolved.missing, is_driver_library);
   }
   const bool has_torch = !chosen.found.empty();
   Trace by_torch = chosen;

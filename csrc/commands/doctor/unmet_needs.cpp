@@ -7,10 +7,11 @@
 #include <algorithm>
 #include <set>
 
-#include "base/pattern.h"
 #include "base/text.h"
 #include "commands/doctor/installed.h"
 #include "commands/load/libraries.h"
+#include "model/images/builder.h"
+#include "model/nvidia_libraries.h"
 
 namespace gpushim::commands {
 namespace {
@@ -20,24 +21,13 @@ constexpr int max_main_depth = 3;
 // A file that is so many times smaller than the package's largest is an accessory, such as Arrow's libarrow_cuda.
 constexpr size_t accessory_ratio = 10;
 
-bool is_toolkit_library(std::string_view name) {
-  static const Pattern names(
-      "^lib(cudart|cublas(Lt)?|cudnn[a-z_]*|cufftw?|curand|cusolver(Mg)?|cusparse|nvrtc|nvJitLink|nvjpeg|npp[a-z]*|"
-      "cupti|nvToolsExt)[.]so[.0-9]*$");
-  return name.starts_with("lib") && names.find(name).has_value();
-}
-
-// A file that needs only these is usually an optional backend.
-bool is_add_on_library(std::string_view name) {
-  static const Pattern names(
-      "^lib(nccl|cutensor(Mg|net)?|cusparseLt|custatevec|cudss|cufile|nvshmem_host|nvcomp|nvinfer(_plugin)?|"
-      "nvonnxparser)[.]so[.0-9]*$");
-  return name.starts_with("lib") && names.find(name).has_value();
-}
+bool is_toolkit_library(std::string_view name) { return nvidia_soname(name).has(NvidiaLibrary::toolkit); }
 
 Paths cuda_needs(const InstalledLibrary& library) {
   Paths names = library.needed;
-  std::erase_if(names, [](const std::string& name) { return !is_toolkit_library(name) && !is_add_on_library(name); });
+  std::erase_if(names, [](const std::string& name) {
+    return !nvidia_soname(name).has(NvidiaLibrary::toolkit | NvidiaLibrary::add_on);
+  });
   return names;
 }
 
@@ -59,9 +49,7 @@ const InstalledLibrary* main_library(const InstalledPackage& package) {
 
 bool links_torch(const InstalledPackage& package) {
   return std::ranges::any_of(package.libraries, [](const InstalledLibrary& library) {
-    return std::ranges::any_of(library.needed, [](const std::string& name) {
-      return starts_with_any(name, {"libtorch", "libc10"});
-    });
+    return std::ranges::any_of(library.needed, rules::is_torch_library);
   });
 }
 
@@ -113,9 +101,8 @@ class Needs {
   // The wheel of NVIDIA's that would hold the library, if the package requires it and it is not installed.
   [[nodiscard]] std::string absent_requirement(std::string_view library) const {
     if (!package_.wheel) return {};
-    take_prefix(library, "lib");
-    const std::string stem = lower(library.substr(0, library.find_first_of("._")));
-    const std::string word = stem == "cudart" ? "cuda-runtime" : stem == "cublaslt" ? "cublas" : stem;
+    const NvidiaLibrary row = nvidia_soname(library);
+    const std::string word = row.wheel[0] != '\0' ? row.wheel : lower(split(row.stem, "_*")[0]);
     for (const auto& [name, is_pinned, is_extra] : package_.wheel->requirements()) {
       if (is_extra || !name.starts_with("nvidia-") || !contains(name, word)) continue;
       if (std::ranges::count(installed_.wheels, name, &sys::Wheel::normal_name) == 0) return name;

@@ -8,7 +8,6 @@
 #include <stdexcept>
 
 #include "base/environment.h"
-#include "base/pattern.h"
 #include "base/text.h"
 #include "commands/children/child.h"
 #include "explain/libraries/causes.h"
@@ -151,11 +150,6 @@ Paths find_copies(Context& context, const Paths& prefixes, const std::string& ne
 bool is_python_extension(const std::string& path) {
   const std::string_view name = file_name(path);
   return contains(path, "/") && sys::LibraryFile(path).defines(cat("PyInit_", name.substr(0, name.find('.'))));
-}
-
-bool is_cudnn_front(std::string_view path) {
-  static const Pattern names("^libcudnn([-.][0-9a-f]+)*[.]so([.][0-9]+)+$");
-  return contains(path, "libcudnn") && names.find(file_name(path)).has_value();
 }
 
 Paths directories_in(const char* variable) {

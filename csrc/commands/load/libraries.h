@@ -45,9 +45,6 @@ inline std::string without_digits(std::string_view path) {
 
 bool is_python_extension(const std::string& path);
 
-// libcudnn itself, which a wheel may have renamed, as in libcudnn-463fd6d5.so.8.9.7.
-bool is_cudnn_front(std::string_view path);
-
 // The entries of a variable such as LD_LIBRARY_PATH.
 Paths directories_in(const char* variable);
 

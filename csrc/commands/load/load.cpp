@@ -10,6 +10,7 @@
 #include "commands/load/libraries.h"
 #include "explain/libraries/causes.h"
 #include "model/findings/status.h"
+#include "model/nvidia_libraries.h"
 #include "model/options/options.h"
 #include "packages/library_file.h"
 #include "packages/owners.h"
@@ -147,7 +148,7 @@ class Attempt {
     const auto complaint = rules::find_cudnn_complaint(child_.err);
     if (!complaint) return std::nullopt;
     const Paths files = contains(target, "/") ? trace(context_, target).files() : Paths();
-    const auto front = std::ranges::find_if(files, is_cudnn_front);
+    const auto front = std::ranges::find_if(files, is_main_cudnn);
     const bool knows_front = front != files.end();
     Finding cause = explain_complaint(context_, host_, *complaint, knows_front ? *front : target);
     // Without the loader's words, it may be a part that was found and did not load.

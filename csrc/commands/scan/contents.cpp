@@ -23,14 +23,9 @@ bool holds_data(const elf::File::Section& section) {
          section.name != ".nv_fatbin" && section.name != "__nv_relfatbin" && section.name != ".eh_frame";
 }
 
-// These libraries are numbered as CUDA is. auditwheel renames them, as in libcudart-9335f6a2.so.12.8.90.
 std::optional<int> cuda_of_library(std::string_view name) {
-  const auto stem = name.substr(0, name.find_first_of("-."));
-  const size_t suffix = name.find(".so.");
-  if ((stem != "libcudart" && stem != "libcublas" && stem != "libcublasLt") || suffix == Bytes::npos)
-    return std::nullopt;
-  name.remove_prefix(suffix + 4);
-  return take_number(name);
+  std::string_view major = major_version_of(name);
+  return nvidia_library(name).has(NvidiaLibrary::numbered_as_cuda) ? take_number(major) : std::nullopt;
 }
 
 }  // namespace
@@ -71,10 +66,6 @@ Contents::Contents(Bytes bytes, bool may_be_ptx, const Access& access)
 std::optional<image::Version> Contents::built_with() const {
   sys::Unpacker own(&large_buffers);  // the other's failures explain the verdicts
   return kind == FileKind::image ? toolkits_.oldest_cubin(own.as_function()) : toolkits_.newest(own.as_function());
-}
-
-bool is_nvrtc(std::string_view name) {
-  return name.starts_with("libnvrtc") && !contains(name, "builtins") && contains(name, ".so");
 }
 
 std::optional<image::Version> release_of_compiler(Bytes bytes) {

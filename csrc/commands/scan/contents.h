@@ -5,6 +5,7 @@
 #include "formats/image/library.h"
 #include "formats/image/toolkit.h"
 #include "formats/image/unpack.h"
+#include "model/nvidia_libraries.h"
 
 namespace gpushim::scan {
 
@@ -59,7 +60,6 @@ class Contents {
   image::Toolkits toolkits_;
 };
 
-bool is_nvrtc(std::string_view name);
 // The release of a ptxas or an NVRTC, from the banner among its strings.
 std::optional<image::Version> release_of_compiler(Bytes bytes);
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "explain/images/advice.h"
+#include "explain/images/remedies.h"
 
 namespace gpushim::scan {
 namespace {

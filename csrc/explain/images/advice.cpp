@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "explain/images/remedies.h"
 #include "explain/start/driver_install.h"
 #include "formats/image/kernel_name.h"
 #include "machine/compile_cache.h"

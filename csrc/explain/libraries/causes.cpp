@@ -4,9 +4,9 @@
 #include <bit>
 #include <cstring>
 
-#include "base/pattern.h"
 #include "base/text.h"
 #include "explain/libraries/overwritten.h"
+#include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
 #include "packages/owners.h"
 
@@ -31,10 +31,9 @@ std::string how_to_reach(const std::string& file, const std::string& site) {
   // PyTorch loads NVIDIA's wheels too, which is why another library can come to depend on it unawares.
   const bool is_torchs = !site.empty() && starts_with_any(file, {site + "/torch/", site + "/nvidia/"});
   // cuDNN's parts are opened only at their first use.
-  static const Pattern late("^libcudnn_(graph|ops|cnn|adv|heuristic|engines)");
-  return is_torchs && !late.find(file_name(file)) && sys::is_directory(site + "/torch")
-             ? "import torch first, or " + by_path
-             : by_path;
+  const bool is_opened_late = file_name(file).starts_with("libcudnn_");
+  return is_torchs && !is_opened_late && sys::is_directory(site + "/torch") ? "import torch first, or " + by_path
+                                                                            : by_path;
 }
 
 std::optional<DeletedFile> deleted_from_wheel(const LoadFailure& failure, std::string_view name,
@@ -206,7 +205,5 @@ Finding explain_load_failure(const LoadFailure& failure) {
          : kind == static_tls      ? explain_static_tls(failure)
                                    : explain_executable_stack(failure);
 }
-
-bool is_driver_library(std::string_view name) { return starts_with_any(name, {"libcuda.so", "libnvidia-"}); }
 
 }  // namespace gpushim::rules

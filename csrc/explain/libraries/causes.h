@@ -35,8 +35,6 @@ Finding explain_load_failure(const LoadFailure& failure);
 Finding explain_missing_symbol(const LoadFailure& failure);
 Finding explain_executable_stack(const LoadFailure& failure);
 
-// The libraries that come with NVIDIA's driver, and that a machine without one lacks.
-bool is_driver_library(std::string_view name);
 bool is_python_symbol(std::string_view symbol);
 
 }  // namespace gpushim::rules

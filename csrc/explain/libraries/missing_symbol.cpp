@@ -7,6 +7,7 @@
 #include "explain/libraries/causes.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/libraries/overwritten.h"
+#include "model/images/builder.h"
 #include "packages/library_file.h"
 #include "packages/owners.h"
 
@@ -44,8 +45,6 @@ std::string in_either_abi(const std::string& readable) {
   const std::string bare = replace_all(replace_all(without_abi_tags(readable), "__cxx11::", ""), " ", "");
   return replace_all(bare, "std::basic_string<char,std::char_traits<char>,std::allocator<char>>", "std::string");
 }
-
-bool is_torch_library(std::string_view path) { return starts_with_any(file_name(path), {"libc10", "libtorch"}); }
 
 struct SymbolCause {
   std::string clause;

@@ -6,11 +6,12 @@
 #include "explain/libraries/mixed_libraries.h"
 
 #include <algorithm>
-#include <array>
+#include <map>
 #include <set>
 
 #include "base/text.h"
 #include "explain/libraries/overwritten.h"
+#include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
 #include "packages/owners.h"
 
@@ -18,42 +19,14 @@ namespace gpushim::rules {
 namespace {
 
 struct Family {
-  std::string_view name;
-  std::string_view front;   // the file that programs link, without ".so.N"
-  std::string_view parts;   // what the names of its other files start with
-  std::string_view symbol;  // what its functions' names contain
+  std::string name;
+  std::string symbol;  // what its functions' names contain
 };
-
-constexpr auto families = std::to_array<Family>({
-    {"cuDNN", "libcudnn", "libcudnn_", "cudnn"},
-    {"cuBLAS", "libcublas", "libcublasLt.", "cublas"},
-    {"nvJitLink", "libnvJitLink", "", "nvJitLink"},
-    {"NCCL", "libnccl", "", "nccl"},
-});
 
 using Files = std::span<const std::string>;
 
-// "libcudnn.so.9" for libcudnn.so.9.1.0, which a program may have opened by that name.
-std::string link_name(std::string_view path) {
-  const std::string_view name = file_name(path);
-  const size_t so = name.find(".so.");
-  return std::string(so == std::string_view::npos ? name : name.substr(0, name.find('.', so + 4)));
-}
-
-std::string major_of(std::string_view path) {
-  const std::string name = link_name(path);
-  return name.substr(name.rfind('.') + 1);
-}
-
-bool is_front(const Family& family, std::string_view path) {
-  return file_name(path).starts_with(cat(family.front, ".so"));
-}
-
-bool is_part(const Family& family, std::string_view path) {
-  return !family.parts.empty() && file_name(path).starts_with(family.parts);
-}
-
-bool is_member(const Family& family, std::string_view path) { return is_front(family, path) || is_part(family, path); }
+bool is_part(std::string_view path) { return nvidia_soname(path).has(NvidiaLibrary::part); }
+bool is_member(const Family& family, std::string_view path) { return family.name == nvidia_soname(path).family; }
 
 // "9.1.0", from the file's full name or its package. Empty when neither tells.
 std::string release_of(const Family& family, const std::string& path) {
@@ -85,7 +58,7 @@ bool same_build(const std::string& first, const std::string& second) {
 }
 
 struct Conflict {
-  const Family& family;
+  Family family;
   std::string user;
   std::string winner;
   std::string loser;   // empty when no better copy is known
@@ -168,7 +141,7 @@ bool is_defined(std::string_view symbol, Files files) {
 std::optional<Conflict> blame(const Family& family, const sys::LibraryFile& user, std::string_view symbol,
                               Files linked) {
   for (const std::string& winner : linked) {
-    const std::string loser = better_copy(user, link_name(winner), symbol);
+    const std::string loser = better_copy(user, soname_of(winner), symbol);
     if (!loser.empty()) return Conflict{family, user.path(), winner, loser, std::string(symbol)};
   }
   // With no copy to show it, only a name in the family's own style is known to be the family's.
@@ -191,7 +164,7 @@ void find_unmet_imports(const Family& family, Files members, Files files, std::v
     bool all_present = true;
     for (const std::string_view name : user.linkage().needed()) {
       if (!is_member(family, name)) continue;
-      const auto member = std::ranges::find(members, name, link_name);
+      const auto member = std::ranges::find(members, name, soname_of);
       if (member != members.end()) linked.push_back(*member);
       all_present = all_present && member != members.end();
     }
@@ -208,7 +181,7 @@ void find_unmet_imports(const Family& family, Files members, Files files, std::v
 
 std::optional<Conflict> compare(const Family& family, const std::string& front, const std::string& part) {
   if (sys::home_of(front) == sys::home_of(part)) return std::nullopt;
-  std::string own = cat(sys::home_of(front), '/', link_name(part));
+  std::string own = cat(sys::home_of(front), '/', soname_of(part));
   if (!sys::exists(own)) own.clear();
   if (!own.empty() && same_build(own, part)) return std::nullopt;
   const std::string wanted = release_of(family, front);
@@ -222,10 +195,10 @@ std::optional<Conflict> compare(const Family& family, const std::string& front, 
 void find_skew(const Family& family, Files members, std::vector<Conflict>& conflicts) {
   for (const std::string& front : members) {
     for (const std::string& part : members) {
-      if (!is_front(family, front) || !is_part(family, part) || major_of(front) != major_of(part)) continue;
+      if (is_part(front) || !is_part(part) || major_version_of(front) != major_version_of(part)) continue;
       // Two whole sets may be loaded by path, and then each front has a part that fits it.
       const auto fits = [&](const std::string& copy) {
-        return link_name(copy) == link_name(part) && !compare(family, front, copy);
+        return soname_of(copy) == soname_of(part) && !compare(family, front, copy);
       };
       if (std::ranges::any_of(members, fits)) continue;
       if (const auto conflict = compare(family, front, part)) conflicts.push_back(*conflict);
@@ -237,12 +210,13 @@ void find_skew(const Family& family, Files members, std::vector<Conflict>& confl
 
 std::vector<Finding> find_mixed_libraries(Files files, Severity if_unloadable) {
   std::vector<Conflict> conflicts;
-  for (const Family& family : families) {
-    std::vector<std::string> members;
-    for (const std::string& path : files) {
-      if (is_member(family, path)) members.push_back(path);
-    }
-    if (members.empty()) continue;
+  std::map<std::string, std::vector<std::string>> families;
+  for (const std::string& path : files) {
+    if (is_in_checked_family(path)) families[nvidia_soname(path).family].push_back(path);
+  }
+  for (auto& [name, members] : families) {
+    const std::string stem = nvidia_soname(members[0]).stem;
+    const Family family{name, stem == name ? name : lower(name)};
     std::ranges::sort(members);
     find_unmet_imports(family, members, files, conflicts);
     find_skew(family, members, conflicts);
