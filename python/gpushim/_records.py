@@ -114,16 +114,14 @@ class ScannedFile(Record):
 
 @dataclass(frozen=True)
 class Scan(Record):
-    """What scan() found. With no `gpus`, each file's verdicts are for the GPUs that it supports."""
+    """What scan() found. With an empty `fleet`, each file's verdicts are for the GPUs that it supports."""
 
     findings: list[Finding]
     files: list[ScannedFile]
-    gpus: list[str]
-    driver: str | None
-    fleet: list[dict[str, Any]] = field(default_factory=list)
-    packages: list[dict[str, Any]] = field(default_factory=list)
-    needed_driver: dict[str, Any] | None = None
-    judged_all: bool = True
+    fleet: list[dict[str, Any]]
+    packages: list[dict[str, Any]]
+    needed_driver: dict[str, Any] | None
+    judged_all: bool
 
 
 class CheckError(RuntimeError):

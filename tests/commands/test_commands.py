@@ -84,8 +84,9 @@ def test_run_leaves_signals_as_they_were(trap):
     assert (watched, int(bare.split()[-1], 16) >> 12 & 1) == (bare, bool(trap))
 
 
-def test_a_flag_may_be_cut_short():
-    assert (cli("--ver").stdout[:8], cli("--he").stdout[:6]) == ("gpushim ", "usage:")
+def test_the_top_level_flags_must_be_spelt_out():
+    assert (cli("--version").stdout[:8], cli("--help").stdout[:6]) == ("gpushim ", "usage:")
+    assert (cli("--ver").status, cli("--he").status) == (2, 2)
 
 
 def test_path():

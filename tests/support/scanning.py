@@ -31,6 +31,9 @@ class Scanned:
         [found] = [each for each in self.json["packages"] if each["package"].split()[0] == package]
         return list(found["verdicts"].values())
 
+    def fleet(self, field):
+        return [each[field] for each in self.json["fleet"]]
+
     def verdicts(self, gpu):
         return {name: file["verdicts"][gpu] for name, file in self.files.items()}
 

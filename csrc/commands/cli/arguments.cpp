@@ -63,11 +63,7 @@ double Arguments::seconds(std::string_view flag, double otherwise) const {
   if (!has(flag)) return otherwise;
   const std::string text(trim(*last(flag)));
   if (const auto milliseconds = parse_milliseconds(text)) return *milliseconds / 1e3;
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  if (text.empty() || *end != '\0')
-    throw UsageError(cat("--", flag, " takes a number of seconds, not ", in_quotes(text)));
-  return number;
+  throw UsageError(cat("--", flag, " takes a number of seconds, not ", in_quotes(text)));
 }
 
 Arguments parse_arguments(const Command& command, std::span<char*> words) {

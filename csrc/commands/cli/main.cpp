@@ -36,14 +36,13 @@ int dispatch(const std::string& name, std::span<char*> words) {
     }
     return command.run(context, parse_arguments(command, words));
   }
-  const auto abbreviates = [&](std::string_view flag) { return name.size() > 2 && flag.starts_with(name); };
   if (name == child_flag) {
     run_as_child(Words(words.begin(), words.end()));
   } else if (name == "--binding") {
     serve_binding(context, Words(words.begin(), words.end()));
-  } else if (abbreviates("--version")) {
+  } else if (name == "--version") {
     say("gpushim " GPUSHIM_VERSION);
-  } else if (abbreviates("--help") || name == "-h") {
+  } else if (name == "--help" || name == "-h") {
     show_commands();
   } else {
     const std::string cause = name.empty() ? "a command is needed" : in_quotes(printable(name)) + " is not a command";

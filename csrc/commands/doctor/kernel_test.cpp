@@ -239,10 +239,7 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
        Severity::error,
        label + check.summary,
        "keep jobs off this GPU, and have an administrator check `nvidia-smi -q`, and `dmesg` for Xid messages",
-       {{"evidence", unless_empty(evidence)},
-        {"device", device.index},
-        {"uuid", device.uuid},
-        {"gpu_uuid", device.uuid}}});
+       {{"evidence", unless_empty(evidence)}, {"device", device.index}, {"gpu_uuid", device.uuid}}});
   return check;
 }
 

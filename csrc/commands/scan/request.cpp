@@ -94,17 +94,15 @@ ScanRequest make_scan_request(Context& context, Paths paths, const std::optional
   return request;
 }
 
-Fields describe_targets(const ScanRequest& request) {
-  Paths gpus;
+Value::List describe_fleet(const ScanRequest& request) {
   Value::List fleet;
   for (const Column& column : request.lists_support ? std::vector<Column>() : request.columns) {
-    gpus.push_back(column.key);
     fleet.emplace_back(Fields{{"gpu", column.key},
                               {"arch", cat("sm_", column.target.arch)},
                               {"driver", cuda_of(column.driver)},
                               {"branch", column.driver ? column.driver->branch : std::nullopt}});
   }
-  return {{"gpus", gpus}, {"driver", cuda_of(request.driver)}, {"fleet", std::move(fleet)}};
+  return fleet;
 }
 
 }  // namespace gpushim::commands

@@ -46,7 +46,7 @@ bool may_hide_gpus(const Probe& machine);
 ScanRequest make_scan_request(Context& context, Paths paths, const std::optional<std::string>& gpus,
                               const std::optional<std::string>& driver, const std::optional<std::string>& requirement);
 
-// The fields "gpus", "driver" and "fleet" of a scan's JSON.
-Fields describe_targets(const ScanRequest& request);
+// The field "fleet" of a scan's JSON.
+Value::List describe_fleet(const ScanRequest& request);
 
 }  // namespace gpushim::commands

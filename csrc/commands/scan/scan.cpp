@@ -243,15 +243,15 @@ Fields describe_scan(const ScanRequest& request, const ScanResult& result) {
     packages.emplace_back(
         Fields{{"package", row.name}, {"verdicts", std::move(verdicts)}, {"oldest_driver", oldest_branch(row)}});
   }
-  Fields about = describe_targets(request);
-  about.push_back({"packages", std::move(packages)});
-  const auto& needed = result.needed_driver;
-  about.push_back({"needed_driver", needed ? Value(Fields{{"driver", needed->cuda.text()},
-                                                          {"branch", image::first_driver_for(needed->cuda)},
-                                                          {"file", needed->file}})
-                                           : Value()});
-  about.push_back({"judged_all", result.judged_all});
-  return about;
+  Value driver;
+  if (const auto& needed = result.needed_driver) {
+    driver = Fields{
+        {"driver", needed->cuda.text()}, {"branch", image::first_driver_for(needed->cuda)}, {"file", needed->file}};
+  }
+  return {{"fleet", describe_fleet(request)},
+          {"packages", std::move(packages)},
+          {"needed_driver", driver},
+          {"judged_all", result.judged_all}};
 }
 
 ScanResult scan_files(Context& context, const ScanRequest& request) {

@@ -178,7 +178,7 @@ def test_a_truncated_file_is_named_as_such(tmp_path):
     assert "truncated" in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf"])
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "0x10"])
 def test_a_bad_time_out_is_refused(seconds):
     assert cli("load", "libm.so.6", f"--timeout={seconds}").status == 2
 

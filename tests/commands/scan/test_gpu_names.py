@@ -11,7 +11,7 @@ def evaluate(function, *texts):
         from gpushim import _tools, scan
 
         def parse_driver(text):
-            return scan("/dev/null", gpu=90, driver=text).driver
+            return scan("/dev/null", gpu=90, driver=text).fleet[0]["driver"]
 
         parse_gpus = _tools.parse_gpus
 

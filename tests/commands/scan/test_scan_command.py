@@ -47,7 +47,7 @@ def test_the_table_puts_problems_first_and_each_has_its_fix(site):
 
 def test_gpus_need_no_quotes_and_paths_may_follow_them(site):
     scanned = Scanned("--gpu", "RTX", "4090", "sm_90,", "8.0", "ragged", "attention/libhopper.so", cwd=site)
-    assert (scanned.json["gpus"], len(scanned.files)) == (["sm_89", "sm_90", "sm_80"], 3)
+    assert (scanned.fleet("gpu"), len(scanned.files)) == (["sm_89", "sm_90", "sm_80"], 3)
     assert "typo.so: no such file" in cli("scan", "--gpu", "90", "typo.so").stderr
 
 
@@ -100,7 +100,8 @@ def test_without_a_path_it_scans_the_environment_but_not_the_current_directory(s
 def test_without_a_gpu_it_takes_the_machines(tmp_path):
     file = cuda_library(tmp_path / "libk.so", "sm_80+compute_80")
     scanned = Scanned(file, LD_LIBRARY_PATH=SELFTEST, STAND_IN_GPUS="80,80,90", STAND_IN_VERSION=12040)
-    assert (scanned.json["gpus"], scanned.json["driver"]) == (["sm_80", "sm_90"], "12.4")
+    assert (scanned.fleet("gpu"), scanned.fleet("driver")) == (["sm_80", "sm_90"], ["12.4", "12.4"])
+    assert not {"gpus", "driver"} & set(scanned.json)
     assert scanned.said == [("error", "driver-too-old", "libk.so"), ("error", "ptx-too-new", "libk.so")]
     assert "GPU 2 (Stand-in GPU, sm_90)" in scanned.findings[1]["summary"]
 
@@ -203,7 +204,7 @@ def test_the_function_takes_python_values(site):
         from gpushim import scan
         files = sorted(pathlib.Path(sys.argv[1], "ragged").iterdir())
         for gpu in [(9, 0), [12, 0], [(8, 0), (10, 3), "H100"], (80, 90), 8.6, b"NVIDIA L4"]:
-            print(*scan(files[0], gpu=gpu).gpus)
+            print(*(each["gpu"] for each in scan(files[0], gpu=gpu).fleet))
         for paths in [[files], [iter(files)], [str(files[0]), (bytes(files[1]),)]]:
             print(len(scan(*paths, gpu=80, require=" Native").files))
         for paths, gpu in [([], 90), (None, 90), ([7], 90), (files, (9, 1))]:

@@ -42,8 +42,8 @@ def test_a_driver_that_cannot_drive_the_gpu(site, gpu, fails, works, code):
 def test_a_generation_leaves_out_the_models_that_came_after_its_driver(site):
     for words in (["--gpu=Blackwell@570"], ["--gpu=Blackwell@575"], ["--gpu=Blackwell", "--driver=12.8"]):
         scanned = Scanned(site / "twelve", *words)
-        assert (scanned.json["gpus"], scanned.said) == (["sm_100", "sm_120"], [])
-    assert len(Scanned(site / "twelve", "--gpu=Blackwell@580").json["gpus"]) == 4
+        assert (scanned.fleet("gpu"), scanned.said) == (["sm_100", "sm_120"], [])
+    assert len(Scanned(site / "twelve", "--gpu=Blackwell@580").fleet("gpu")) == 4
     for fleet in ("Blackwell@550", "Blackwell Ultra@570"):
         assert Scanned(site / "twelve", f"--gpu={fleet}").said == [("error", "driver-too-old", "")]
 
@@ -60,7 +60,7 @@ def test_a_fleet_has_a_column_for_each_gpu_and_driver(site):
 
 def test_the_json_of_a_fleet(site):
     scanned = Scanned(site, "--gpu=Tesla V100-SXM2-16GB@r535; H100@12.4 H100", "--driver=580")
-    assert scanned.json["gpus"] == list(scanned.files["libk.so"]["verdicts"]) == ["sm_70", "sm_90@12.4", "sm_90@580"]
+    assert scanned.fleet("gpu") == list(scanned.files["libk.so"]["verdicts"]) == ["sm_70", "sm_90@12.4", "sm_90@580"]
     assert [(each["driver"], each["branch"]) for each in scanned.json["fleet"]] == [
         ("12.2", 535),
         ("12.4", None),
@@ -158,7 +158,7 @@ def test_a_driver_from_the_future_is_not_taken_for_the_newest_known(tmp_path):
         library_holding(tmp_path / f"lib{name}.so", fatbin(("ptx", 80, 1000), version=isa))
     scanned = Scanned(tmp_path, "--gpu=H100", "--driver=640")
     assert (scanned.verdicts("sm_90"), scanned.status) == ({"libknown.so": "jit", "liblater.so": "unknown"}, 2)
-    assert scanned.json["driver"] is None
+    assert scanned.fleet("driver") == [None]
     assert Scanned(tmp_path, "--gpu=H100", "--driver=620").of("liblater.so") == ["unrunnable"]
 
 
