@@ -11,7 +11,7 @@ from .logs import SEVERITIES, Record
 # Details that tell two causes of one code apart, and are the same on every rank. Summaries hold times and GPU numbers.
 OF_A_FILE = ("file", "arch", "symbol", "cause")
 OF_OTHERS = ("call", "error", "cause", "variable", "value", "won", "lost")
-# Of the faults that a context-dead is logged beside.
+# The same for the findings that name the cause of a dead context.
 OF_FAULTS = {"kernel-fault": ("file", "kernel", "source", "fault"), "hardware-fault": ("gpu_uuid", "error")}
 OUTCOMES = ("retry-recovered", "retry-exhausted")
 
@@ -25,12 +25,12 @@ def key_of(record: Record) -> Key:
     return record["code"], *(parts or [re.sub(r"\d+", "", record["summary"])])
 
 
-def without_echoes(findings: list[Record]) -> list[Record]:
-    """A process's findings, less a context-dead that another explains. That one then dates from the earlier of them."""
+def with_one_dead_context(findings: list[Record]) -> list[Record]:
+    """Drops a process's context-dead if another of its findings names the cause, as in logs that older releases wrote."""
     dead = next((each for each in findings if each["code"] == "context-dead"), None)
     if dead is None or not any(each["code"] in OF_FAULTS for each in findings):
         return findings
-    # Reading a dump or asking NVML takes time, in which other ranks fail.
+    # The earlier time counts: other ranks may have failed while this one read a dump or asked NVML.
     when = {name: dead.get(name) for name in ("time", "microsecond", "moment")}
     return [
         {**each, **when} if each["code"] in OF_FAULTS and dead["moment"] < each["moment"] else each

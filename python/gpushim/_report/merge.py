@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from .causes import Causes, without_echoes
+from .causes import Causes, with_one_dead_context
 from .files import Skipped, find_logs
 from .first import Failures
 from .logs import Record
@@ -32,7 +32,7 @@ def merge(paths: Sequence[str], since: float, is_ignored: Callable[[Record], boo
         if process.job is not None:
             merged.jobs.add(process.job)
         merged.nodes.add_process(process)
-        findings = without_echoes(process.findings)
+        findings = with_one_dead_context(process.findings)
         if findings:
             merged.causes.add_process(findings)
         errors = [each for each in findings if each["severity"] == "error" and not is_ignored(each)]

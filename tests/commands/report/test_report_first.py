@@ -4,7 +4,7 @@ import pytest
 
 from support.cluster import TIME, fault, minutes_on, report, write_process
 from support.dumps import dump_of_fault
-from support.process import SELFTEST, STAND_IN, cli, read_logs, run
+from support.process import SELFTEST, STAND_IN, cli, run
 from support.stand_in import with_driver
 
 
@@ -26,11 +26,13 @@ def test_the_first_of_real_processes_is_named(tmp_path, job):
 
 
 @pytest.mark.parametrize("code", ["kernel-fault", "hardware-fault"])
-def test_a_dead_context_and_its_explanation_are_one_cause_from_the_earlier_moment(tmp_path, code):
+@pytest.mark.parametrize("is_old_pair", [False, True])
+def test_an_explained_dead_context_is_one_cause_from_its_first_moment(tmp_path, code, is_old_pair):
+    logged = [at(100_000), at(900_000, code)] if is_old_pair else [at(100_000, code)]
     write_process(tmp_path, "n1", 9, 0, [at(400_000)], step="2")
-    write_process(tmp_path, "n2", 9, 1, [at(100_000), at(900_000, code)], step="2")
-    found = report(tmp_path)["findings"]
-    assert {each["code"]: each["details"]["ranks"] for each in found} == {"context-dead": [0], code: [1]}
+    write_process(tmp_path, "n2", 9, 1, logged, step="2")
+    found = [(each["code"], each["details"]["ranks"], each["count"]) for each in report(tmp_path)["findings"]]
+    assert found == [("context-dead", [0], 1), (code, [1], 1)]
     assert first_lines(tmp_path) == [
         f"  job 9 step 2: rank 1 on n2, with {code} at {TIME}; rank 0 followed after 300 ms"
     ]
@@ -86,8 +88,6 @@ def test_a_real_located_fault_is_one_cause_and_comes_first(tmp_path):
     job = {"GPUSHIM_LOG": tmp_path / "logs", "SLURM_JOB_ID": 9}
     with_driver("start(); cu.stand_in_fault()", GPUSHIM_LOCATE="on", STAND_IN_DUMP=tmp_path / "dump", RANK=1, **job)
     with_driver("start()", fail="cuStreamCreate=719", RANK=0, **job)
-    logged = {(each["rank"], each["code"]) for each in read_logs(tmp_path / "logs") if "code" in each}
-    assert logged == {(1, "kernel-fault"), (1, "context-dead"), (0, "context-dead")}
     merged = report(tmp_path / "logs")
     assert {each["code"]: each["details"]["ranks"] for each in merged["findings"]} == {
         "kernel-fault": [1],
