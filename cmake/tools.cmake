@@ -8,8 +8,8 @@ list(REMOVE_ITEM tools_sources ${command_sources})
 add_library(gpushim_tools STATIC ${tools_sources})
 target_link_libraries(gpushim_tools PUBLIC gpushim_explain gpushim_evidence)
 file(RELATIVE_PATH libdir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-target_compile_definitions(gpushim_tools PRIVATE GPUSHIM_LIBDIR="${libdir}"
-                           GPUSHIM_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
+set_property(SOURCE csrc/base/installation.cpp PROPERTY COMPILE_DEFINITIONS GPUSHIM_LIBDIR="${libdir}"
+             GPUSHIM_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
 
 file(READ python/gpushim/_inside.py python_helper)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/gpushim/_inside.py)

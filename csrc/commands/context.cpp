@@ -1,12 +1,5 @@
-// The executable finds the rest from its own place, so that an installation can be moved:
-//
-//   a prefix, or the Python package:  bin/gpushim beside lib/libgpushim.so
-//   a tree of rocks:                  bin/gpushim beside lib/lua/VERSION/gpushim/libgpushim.so
-//   a build directory:                both in one directory
-//   pip's copy among the scripts:     the package is in a usual place nearby, or else gpushim-python knows where
-//
-// pip writes gpushim-python, and so it alone knows which Python that is. With `--link-mode symlink`, uv leaves the
-// executable in its cache, and the installation is around a link to it.
+// The executable looks for the core around its own directory; base/installation.cpp has the layouts. If that fails, as
+// in an editable install, it asks gpushim-python. pip writes that script, so only it knows which Python is meant.
 
 #include "commands/context.h"
 
@@ -18,6 +11,7 @@
 
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/installation.h"
 #include "base/json.h"
 #include "base/preload_list.h"
 #include "base/usage_error.h"
@@ -27,10 +21,11 @@
 namespace gpushim::commands {
 namespace {
 
-// `python -m gpushim` describes itself in this, since its flags and its working directory shape its path.
+// `python -m gpushim` passes its own description here, since its flags and working directory change sys.path.
 constexpr const char* caller_variable = "_GPUSHIM_PYTHON";
 
-// The directory of the executable, and then of each link that led to it, back to the path that was run.
+// The directory of the executable, and then of each link that led to it, back to the path that was run. With
+// `--link-mode symlink`, uv leaves the executable in its cache, and the installation is around a link to it.
 Paths places_of(const std::string& executable) {
   constexpr size_t max_links = 40;
   Paths places;
@@ -66,7 +61,11 @@ std::string_view python_helper() {
 
 Context::Context() : command_(sys::real_path("/proc/self/exe")) {
   for (const std::string& bin : places_of(command_)) {
-    if (core_.empty() && python_package_.empty()) look_around(bin);
+    const sys::InstalledCore found = sys::core_beside(bin);
+    core_ = found.path;
+    in_prefix_ = found.in_prefix;
+    if (sys::exists(bin + "/gpushim-python")) python_package_ = {bin + "/gpushim-python"};
+    if (!core_.empty() || !python_package_.empty()) break;
   }
   if (const auto caller = parse_json(environment(caller_variable))) {
     python_is_known_ = true;
@@ -76,46 +75,21 @@ Context::Context() : command_(sys::real_path("/proc/self/exe")) {
   unsetenv(caller_variable);
 }
 
-void Context::look_around(const std::string& bin) {
-  const std::string root(directory_name(bin));
-  if (sys::exists(bin + "/gpushim-python")) python_package_ = {bin + "/gpushim-python"};
-
-  const std::string in_package = "/gpushim/lib/libgpushim.so";
-  const std::string python = "/python" GPUSHIM_PYTHON_VERSION;
-  // A pip install into a conda environment may lie beside another release's prefix, so its own package comes first.
-  for (const std::string& site : {cat("/lib", python, "/site-packages"), cat("/lib64", python, "/site-packages"),
-                                  cat("/lib", python, "/dist-packages"), std::string()}) {
-    const std::string path = cat(root, site, in_package);
-    if (core_.empty() && sys::exists(path)) core_ = sys::real_path(path);
-  }
-  Paths directories = {root + "/" GPUSHIM_LIBDIR, root + "/lib", bin};
-  for (const std::string& lua : core_.empty() ? sys::list_directory(root + "/lib/lua") : Paths()) {
-    directories.push_back(cat(root, "/lib/lua/", lua, "/gpushim"));
-  }
-  for (const std::string& directory : directories) {
-    if (!core_.empty() || !sys::exists(directory + "/libgpushim.so")) continue;
-    core_ = directory + "/libgpushim.so";
-    in_prefix_ = true;
-  }
-}
-
 Context::Context(const std::string& package, const Value& python_facts)
     : command_(package + "/bin/gpushim"),
       core_(package + "/lib/libgpushim.so"),
       python_is_known_(true),
       python_(python_facts) {}
 
-Value Context::ask_python(const Paths& command) {
+// Leaves python_ empty on failure.
+void Context::ask_python(const Paths& command) {
   const Outcome child = run_child(*this, command, {.timeout = 30});
   const auto lines = split(child.out, "\n");
-  Value facts = child.status == 0 && !lines.empty() ? parse_json(lines.back()).value_or(Value()) : Value();
-  if (facts.is_null()) python_failure_ = cat(command[0], " did not describe itself, and ", child.ending());
-  return facts;
-}
-
-void Context::find_package() {
-  const Value facts = python_package_.empty() ? Value() : ask_python({python_package_[0], "--describe"});
-  if (facts.is_null()) return;
+  const Value facts = child.status == 0 && !lines.empty() ? parse_json(lines.back()).value_or(Value()) : Value();
+  if (facts.is_null()) {
+    python_failure_ = cat(command[0], " did not describe itself, and ", child.ending());
+    return;
+  }
   python_.emplace(facts);
   if (core_.empty()) core_ = facts["core"].text();
 }
@@ -142,12 +116,10 @@ std::string Context::selftest_file(std::string_view name) {
 
 const Python* Context::python() {
   if (!std::exchange(python_is_known_, true)) {
-    // A site's prefix serves everyone, so the user's own Python comes before the one that it was built with.
-    if (const std::string users = in_prefix_ ? find_program("python3") : ""; !users.empty()) {
-      const Value facts = ask_python({users, "-c", std::string(python_helper()), "describe"});
-      if (!facts.is_null()) python_.emplace(facts);
-    }
-    if (!python_) find_package();
+    // Many users share a site's prefix, so the python3 on PATH comes before the one that the prefix was built with.
+    const std::string users = in_prefix_ ? find_program("python3") : "";
+    if (!users.empty()) ask_python({users, "-c", std::string(python_helper()), "describe"});
+    if (!python_ && !python_package_.empty()) ask_python({python_package_[0], "--describe"});
   }
   return python_ ? &*python_ : nullptr;
 }

@@ -1,4 +1,4 @@
-// What the tools need to know of where they run: gpushim's own files, and the Python whose environment they look at.
+// Where the commands run: gpushim's own files, and the Python environment that they examine.
 #pragma once
 
 #include <functional>
@@ -27,7 +27,7 @@ struct Python {
   std::string torch;          // PyTorch's directory; this and the next two are empty without it
   std::string torch_version;
   std::string torch_cuda;
-  bool torch_is_cpu_only;  // built for no maker's GPUs
+  bool torch_is_cpu_only;  // built without CUDA, ROCm or XPU
 };
 
 // The source of _inside.py, which any Python can run.
@@ -52,16 +52,14 @@ class Context {
   [[nodiscard]] const std::string& python_failure() const { return python_failure_; }
   // The command that runs the Python package's own command line. Empty when there is no such package.
   [[nodiscard]] const Paths& python_package() const { return python_package_; }
-  // For that command. In a prefix, they tell it of the PyTorch in the user's own Python.
+  // Variables for that command. A prefix has its own Python, so they say where the user's PyTorch is.
   Variables variables_for_python_package();
 
-  // Called now and then during long work. It may throw, to abandon that.
+  // Called now and then during long work. It may throw to cancel the work.
   std::function<void()> heartbeat = [] {};
 
  private:
-  void look_around(const std::string& bin);
-  Value ask_python(const Paths& command);
-  void find_package();
+  void ask_python(const Paths& command);
 
   std::string command_;
   std::string core_;

@@ -58,7 +58,8 @@ const gpushim_value* gpushim_check(void);
  * Gives a record. If it has "error", a string, nothing was changed. Otherwise "environment" is a record of the
  * variables that were set, for a language that keeps its own copy of them; "enabled" is false under GPUSHIM=off, where
  * options have no effect; "locate" is that option; "options" is as in the report; and "command" is the path of a
- * `gpushim` executable that is safe to run, or null. `settings` may be NULL. */
+ * `gpushim` executable that is safe to run, or null. `settings` may be NULL, which is like an empty list but skips
+ * the search for "command", leaving it null. */
 const gpushim_value* gpushim_configure(const char* const* settings);
 
 /* A record's field, or NULL when there is none or `record` is NULL. */

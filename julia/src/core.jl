@@ -35,7 +35,8 @@ function open_core()
             cmake --install build/prefix --prefix ~/gpushim && export GPUSHIM_ROOT=~/gpushim""")
 end
 
-# In a prefix, a Python environment or a tree of rocks, or else `nothing`. csrc/commands/context.cpp has the same places.
+# The core in a prefix, a Python environment or a LuaRocks tree, or else `nothing`. There is no core to ask yet, so this
+# repeats the layouts of csrc/base/installation.cpp.
 function core_in(prefix, accept=isfile)
     below(folder) = isdir(folder) && Sys.isexecutable(folder) ? readdir(folder; join=true) : String[]
     for library in joinpath.(prefix, ("lib", "lib64"))
@@ -49,8 +50,8 @@ function core_in(prefix, accept=isfile)
     return nothing
 end
 
-# In the prefix that lies `levels` above `file`. Anybody may be able to write there, so this makes the check that the core
-# makes of the command: the library and its folder must belong to the file's owner, to this user or to root.
+# The core in the prefix `levels` above `file`. Anybody may be able to write there, so the library and its folder must
+# belong to the file's owner, to this user or to root.
 function core_near(file, levels)
     owners = (stat(file).uid, ccall(:geteuid, Cuint, ()), 0)
     is_trusted(path) = isfile(path) && all(each -> lstat(each).uid in owners, (dirname(path), path, realpath(path)))

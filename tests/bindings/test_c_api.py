@@ -1,7 +1,11 @@
 import re
+import shutil
+import sys
+
+import pytest
 
 from support.languages import c, trainer
-from support.process import CORE, ROOT, run
+from support.process import CORE, EXECUTABLE, ROOT, run
 from support.tools import program
 
 
@@ -22,6 +26,36 @@ def test_null_and_unpaired_arguments_are_refused_or_harmless():
         puts(gpushim_get(gpushim_get(gpushim_report(), "options"), "retry")->string);
     """)
     assert (result.status, result.stdout) == (0, "heal has no value\n5000ms\n"), result
+
+
+def command_named(settings, **options):
+    return main(
+        f"""
+        const char* none[] = {{NULL}};
+        const char* command = gpushim_get(gpushim_configure({settings}), "command")->string;
+        printf("%s", command ? command : "null");
+        return none[0] != NULL;
+        """,
+        **options,
+    ).stdout
+
+
+def test_only_a_caller_with_settings_pays_for_the_search_for_the_command():
+    assert (command_named("NULL"), command_named("none")) == ("null", str(CORE.parents[1] / "bin/gpushim"))
+
+
+SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
+LAYOUTS = ["bin", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/lua/5.1/gpushim", "gpushim/lib", f"{SITE}/gpushim/lib"]
+
+
+@pytest.mark.parametrize("folder", [*LAYOUTS, "projects/copy"])
+def test_the_core_and_the_command_find_each_other_in_each_layout_and_no_other(folder, tmp_path):
+    root = tmp_path / "a[1]*"
+    for each in ("bin", folder):
+        (root / each).mkdir(parents=True, exist_ok=True)
+    core, command = shutil.copy(CORE, root / folder), shutil.copy(EXECUTABLE, root / "bin")
+    found = run(command, "path", PATH="/absent").stdout.strip(), command_named("none", LD_PRELOAD=core, PATH="/absent")
+    assert found == ((core, command) if folder in LAYOUTS else ("", "null"))
 
 
 def test_freeing_a_tree_frees_all_of_it():

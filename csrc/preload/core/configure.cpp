@@ -58,13 +58,13 @@ Fields export_options() {
   return variables;
 }
 
-Fields answer_with(Fields variables) {
+Fields answer_with(Fields variables, bool names_command) {
   if (log_was_pinned.exchange(false) && options().log) set_field(variables, {"GPUSHIM_LOG", *options().log});
   return {{"environment", std::move(variables)},
           {"enabled", options().enabled},
           {"locate", options().locate},
           {"options", shown_options()},
-          {"command", unless_empty(sys::find_command(loader::core_path()))}};
+          {"command", names_command ? unless_empty(sys::find_command(loader::core_path())) : Value()}};
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ void pin_log_directory() {
 
 Fields configure(const char* const* settings) {
   const bool changes_nothing = settings == nullptr || settings[0] == nullptr;
-  if (changes_nothing && !passing_on) return answer_with({});
+  if (changes_nothing && !passing_on) return answer_with({}, settings != nullptr);
   sys::refresh_environment();
   std::optional<bool> children;
   std::string core = loader::core_path();
@@ -110,7 +110,7 @@ Fields configure(const char* const* settings) {
   for (Finding& gap : strict_gaps(options())) {
     if (options().enabled) journal::record(std::move(gap));
   }
-  return answer_with(std::move(variables));
+  return answer_with(std::move(variables), settings != nullptr);
 }
 
 bool children_are_watched() {

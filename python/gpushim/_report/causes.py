@@ -26,7 +26,7 @@ def key_of(record: Record) -> Key:
 
 
 def with_one_dead_context(findings: list[Record]) -> list[Record]:
-    """Drops a process's context-dead if another of its findings names the cause, as in logs that older releases wrote."""
+    """Drops a process's context-dead if another of its findings names the cause. Old logs always have both."""
     dead = next((each for each in findings if each["code"] == "context-dead"), None)
     if dead is None or not any(each["code"] in OF_FAULTS for each in findings):
         return findings
