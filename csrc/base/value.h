@@ -51,6 +51,7 @@ class Value {
   [[nodiscard]] List items() const;
   [[nodiscard]] std::vector<std::string> texts() const;
   [[nodiscard]] bool is_null() const { return as<std::monostate>() != nullptr; }
+  [[nodiscard]] bool is_true() const { return as<bool>() != nullptr && *as<bool>(); }
   [[nodiscard]] int64_t number() const { return as<int64_t>() != nullptr ? *as<int64_t>() : 0; }
   // For people: a list is joined by commas, and null is empty.
   [[nodiscard]] std::string text() const;

@@ -48,6 +48,7 @@ Python::Python(const Value& facts)
       prefixes(facts["prefixes"].texts()),
       package_directories(facts["package_directories"].texts()),
       scan_directories(facts["scan_directories"].texts()),
+      editable_owners(facts["editable_owners"]),
       torch(facts["torch"]["path"].text()),
       torch_version(facts["torch"]["version"].text()),
       torch_cuda(facts["torch"]["cuda"].text()),

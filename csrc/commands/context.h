@@ -24,6 +24,7 @@ struct Python {
   Paths prefixes;             // sys.prefix, then sys.base_prefix
   Paths package_directories;  // where to look for a package's libraries
   Paths scan_directories;     // what a scan of the environment covers
+  Value editable_owners;      // for those of editable installs, which no RECORD lists: the package, by path
   std::string torch;          // PyTorch's directory; this and the next two are empty without it
   std::string torch_version;
   std::string torch_cuda;

@@ -33,13 +33,15 @@ def describe() -> dict[str, Any]:
     conda = [os.path.join(sys.prefix, "lib")] if os.path.isdir(os.path.join(sys.prefix, "conda-meta")) else []
     # The rest of the path may be a home directory full of data.
     sites = [entry for entry in path if _holds_packages(entry)]
+    editable = _editable_installs(sites)
     return {
         "executable": sys.executable,
         "version": sys.version.partition(" ")[0],
         "path": path,
         "prefixes": [sys.prefix, sys.base_prefix],
         "package_directories": _package_directories(path),
-        "scan_directories": sites + conda + _editable_installs(sites),
+        "scan_directories": [*sites, *conda, *editable],
+        "editable_owners": editable,
         "torch": find_torch(),
     }
 
@@ -84,15 +86,18 @@ def _entries_in(directory: str) -> list[str]:
         return []
 
 
-def _editable_installs(sites: list[str]) -> list[str]:
-    """Each install's .dist-info directory, which names the package, is followed by the places of its code."""
-    developed, described = [], []
+def _editable_installs(sites: list[str]) -> dict[str, str | None]:
+    """The paths of their code, each with its package as "name version" where that is known."""
+    owners: dict[str, str | None] = {}
     for entry in (entry for site in sites for entry in _entries_in(site)):
-        if entry.endswith(".egg-link"):  # from `setup.py develop`
-            developed += [each for folder in _lines_of(entry)[:1] for each in _importable_in(folder)]
-        elif entry.endswith(".dist-info") and (checkout := _checkout_of(entry)):
-            described += [entry, *_code_of_editable(entry, checkout)]
-    return developed + described
+        stem, suffix = os.path.splitext(os.path.basename(entry))
+        if suffix == ".egg-link":  # from `setup.py develop`
+            owners.update(
+                (path, owners.get(path)) for folder in _lines_of(entry)[:1] for path in _importable_in(folder)
+            )
+        elif suffix == ".dist-info" and (checkout := _checkout_of(entry)):
+            owners.update(dict.fromkeys(_code_of_editable(entry, checkout), " ".join(stem.rsplit("-", 1))))
+    return owners
 
 
 def _checkout_of(info: str) -> str | None:

@@ -25,9 +25,14 @@ std::string joined(const std::string& directory, std::string_view name) {
   return cat(directory, directory.ends_with('/') ? "" : "/", name);
 }
 
+// "k2 1.24.4" for a wheel with the directory k2-1.24.4.dist-info.
 std::optional<std::string> package_in(const std::vector<ZipMember>& members) {
   for (const ZipMember& member : members) {
-    if (auto package = package_described_by(member.name.substr(0, member.name.find('/')))) return package;
+    const std::string_view directory = member.name.substr(0, member.name.find('/'));
+    if (!directory.ends_with(".dist-info")) continue;
+    std::string package(directory.substr(0, directory.rfind('.')));
+    if (const size_t dash = package.rfind('-'); dash != std::string::npos) package[dash] = ' ';
+    return package;
   }
   return std::nullopt;
 }
@@ -125,13 +130,6 @@ class Walker {
 };
 
 }  // namespace
-
-std::optional<std::string> package_described_by(std::string_view directory) {
-  if (!directory.ends_with(".dist-info")) return std::nullopt;
-  std::string package(directory.substr(0, directory.rfind('.')));
-  if (const size_t dash = package.rfind('-'); dash != std::string::npos) package[dash] = ' ';
-  return package;
-}
 
 bool Input::promises_code() const {
   std::string name = lower(file_name(path));

@@ -39,9 +39,6 @@ struct Input {
   [[nodiscard]] bool is_closed_archive() const;
 };
 
-// "k2 1.24.4" for the name "k2-1.24.4.dist-info".
-std::optional<std::string> package_described_by(std::string_view directory);
-
 // Gives each file once, and a wheel's members in place of it. Links are followed last, so that a file is known by its
 // own name where it can be. A root that does not exist throws UsageError. Zip files and eggs are opened as wheels
 // are if they are named, or with `opens_all_zips`: most of those in a directory are data, and may be huge.

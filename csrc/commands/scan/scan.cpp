@@ -122,8 +122,7 @@ class Gatherer {
     result_.findings = all.take();
     result_.findings.insert(result_.findings.end(), general.begin(), general.end());
     std::ranges::stable_sort(result_.findings, std::greater(), &Finding::severity);
-    result_.digest = digest.take();
-    scan::merge_nvidias_packages(result_.digest);
+    result_.digest = scan::merge_nvidias_packages(digest.take());
     std::ranges::sort(result_.files, {}, &ScannedFile::path);
     if (!request_.paths.empty() && arguments_without_code_ == request_.paths.size()) result_.judged_all = false;
     return std::move(result_);
@@ -210,17 +209,6 @@ Paths roots_of(Context& context, const ScanRequest& request) {
   return roots;
 }
 
-// No RECORD lists the files of an editable install. Among an environment's roots, they follow its .dist-info directory.
-std::map<std::string, std::string> editable_owners(const Paths& roots) {
-  std::map<std::string, std::string> owners;
-  std::optional<std::string> latest;
-  for (const std::string& root : roots) {
-    if (auto package = scan::package_described_by(file_name(root))) latest = std::move(package);
-    if (latest) owners.emplace(root, *latest);
-  }
-  return owners;
-}
-
 }  // namespace
 
 Fields ScannedFile::record(const ScanRequest& request) const {
@@ -261,9 +249,9 @@ ScanResult scan_files(Context& context, const ScanRequest& request) {
   std::mutex naming;
   std::string latest;
   const Paths roots = roots_of(context, request);
-  const auto editable = editable_owners(request.paths.empty() ? roots : Paths());
+  const Value editable = request.paths.empty() ? context.python()->editable_owners : Value();
   const scan::PackageOf package_of = [&](const scan::Input& input) -> std::optional<std::string> {
-    if (editable.contains(input.root)) return editable.at(input.root);
+    if (const Value owner = editable[input.root]; !owner.is_null()) return owner.text();
     const std::lock_guard lock(naming);
     return owners.of(input.path);
   };

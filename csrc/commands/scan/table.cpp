@@ -90,19 +90,22 @@ void show_table(Rows rows) {
 
 // Nothing needs doing about these, so each gets one line.
 bool is_aside(const Finding& finding) {
-  return finding.severity == Severity::note &&
-         (finding.detail("optional") == "true" || finding.code == "jit-only" || finding.code == "compiled-at-run-time");
+  return finding.severity == Severity::note && (field(finding.details, "optional").is_true() ||
+                                                finding.code == "jit-only" || finding.code == "compiled-at-run-time");
 }
 
 void show_findings(const std::vector<Finding>& digest) {
   Words asides;
   for (const Finding& finding : digest) {
-    const std::string text = shown(finding);
-    const std::string also = printable(finding.detail("also"));
+    const std::string files = finding.detail("also");
+    const std::string packages = finding.detail("likewise");
+    const std::string also =
+        printable(packages.empty() ? files : cat(files, files.empty() ? "" : "; ", "likewise ", packages));
     if (is_aside(finding)) {
-      asides.push_back(text.substr(0, text.find('\n')) + (also.empty() ? "" : cat("; also ", also)));
+      const Finding headline{finding.code, finding.severity, finding.summary, {}};
+      asides.push_back(cat(shown(headline), also.empty() ? "" : "; also ", also));
     } else {
-      say(cat('\n', text, also.empty() ? "" : "\n  also:    ", also));
+      say(cat('\n', shown(finding), also.empty() ? "" : "\n  also:    ", also));
     }
   }
   if (!asides.empty()) say('\n' + join(asides, "\n"));

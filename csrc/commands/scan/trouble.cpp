@@ -20,7 +20,7 @@ bool is_first_of_all_doubts(const Trouble& trouble) {
 
 Code code_of(const Trouble& trouble) {
   if (trouble.kind == Trouble::code) {
-    const rules::LibraryVerdict& verdict = *trouble.part->outcomes[trouble.column].verdict;
+    const rules::LibraryVerdict& verdict = verdict_of(trouble);
     return verdict.overall == Verdict::jit ? Code("jit-only") : rules::code_for(verdict.fit);
   }
   if (trouble.kind == Trouble::later_cuda) return "driver-too-old";
@@ -29,7 +29,7 @@ Code code_of(const Trouble& trouble) {
 }
 
 bool is_doubt(const Trouble& trouble) {
-  return trouble.kind == Trouble::code && trouble.part->outcomes[trouble.column].verdict->overall == Verdict::unknown;
+  return trouble.kind == Trouble::code && verdict_of(trouble).overall == Verdict::unknown;
 }
 
 image::Version driver_for_ptx_of(const Part& nvrtc) {
@@ -41,9 +41,8 @@ image::Version driver_for_ptx_of(const Part& nvrtc) {
 void merge_later_cuda(std::vector<Trouble>& troubles, const commands::ScanRequest& request) {
   std::map<std::pair<const Part*, std::optional<image::Version>>, Trouble> kept;
   const auto weight = [&](const Trouble& trouble) {
-    const auto& outcomes = trouble.part->outcomes;
     const bool matters =
-        !request.lists_support && (outcomes.empty() || outcomes[trouble.column].verdict->fit != image::Fit::wrong_arch);
+        !request.lists_support && (trouble.part->outcomes.empty() || verdict_of(trouble).fit != image::Fit::wrong_arch);
     return matters ? static_cast<int>(trouble.severity) + 1 : -static_cast<int>(trouble.severity);
   };
   std::erase_if(troubles, [&](const Trouble& trouble) {

@@ -23,6 +23,10 @@ struct Trouble {
   bool rest_runs = false;        // other libraries of its package do, or the kernels that it compiles
 };
 
+// Its file must have kernels.
+inline const rules::LibraryVerdict& verdict_of(const Trouble& trouble) {
+  return *trouble.part->outcomes[trouble.column].verdict;
+}
 Code code_of(const Trouble& trouble);
 // It says that the file could not be judged, not that it fails.
 bool is_doubt(const Trouble& trouble);

@@ -5,6 +5,7 @@
 
 #include "explain/images/advice.h"
 #include "explain/images/remedies.h"
+#include "model/images/ptx_repair.h"
 
 namespace gpushim::scan {
 namespace {
@@ -20,7 +21,10 @@ std::string some_of(const Paths& names, size_t total) {
   return cat(join(names), total > names.size() ? cat(" and ", total - names.size(), " more") : "");
 }
 
-// As much of the end of its path as tells it from the others, as in "sm90/libk.so".
+// "k2" for "k2 1.24.4".
+std::string without_version(const std::string& package) { return package.substr(0, package.find(' ')); }
+
+// The shortest end of its path that no other file has, as in "sm90/libk.so".
 std::string distinct_name(const Part& part, std::span<const Part> parts) {
   const std::string_view path = part.path;
   size_t start = path.size() - file_name(path).size();
@@ -42,7 +46,7 @@ Finding about_compiler(const rules::Subject& subject, const Part& part) {
   return {"bundled-compiler",
           Severity::warning,
           cat("the ", compiler, " in ", package, " is too ", too_old ? "old" : "new", " to build for ", subject.gpu),
-          cat("install a release of ", package.substr(0, package.find(' ')), " that has ", wanted,
+          cat("install a release of ", without_version(package), " that has ", wanted,
               ", or point the program to another ", compiler),
           {{"file", part.path},
            {"package", package},
@@ -59,9 +63,8 @@ Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part) {
   // NVRTC's soname has its major version, so no other can take its place.
   const bool is_replaceable = release.major == driver.major && nvrtc.package && nvrtc.package != part.package;
   const std::string other_fix =
-      is_replaceable
-          ? cat("install ", replace_all(source.substr(0, source.find(' ')), "_", "-"), ' ', driver.text(), " or older")
-          : rules::how_to_get_older_build(part.builder, part.package, part.path, driver);
+      is_replaceable ? cat("install ", replace_all(without_version(source), "_", "-"), ' ', driver.text(), " or older")
+                     : rules::how_to_get_older_build(part.builder, part.package, part.path, driver);
   return {"ptx-too-new",
           Severity::error,
           cat(subject.name.empty() ? file_name(part.path) : subject.name, " compiles kernels with the NVRTC in ",
@@ -91,7 +94,7 @@ Finding about_compiling(const Part& part) {
 }
 
 Finding about_code(const rules::Subject& subject, const Trouble& trouble) {
-  const rules::LibraryVerdict& verdict = *trouble.part->outcomes[trouble.column].verdict;
+  const rules::LibraryVerdict& verdict = verdict_of(trouble);
   if (verdict.overall == Verdict::jit) return explain_jit(subject, verdict);
   if (verdict.overall == Verdict::unknown) return explain_unknown(subject, verdict, trouble.part->unpack_failure);
   return explain(subject, verdict, trouble.severity);
@@ -105,7 +108,7 @@ std::string gpus_of(std::span<const Trouble> troubles, const ScanRequest& reques
 
 // `troubles` are one file's, and have one cause.
 Finding finding_across(std::span<const Trouble> troubles, const ScanRequest& request, std::string name) {
-  // What suits the oldest driver suits the rest.
+  // Advise for the oldest driver, since that advice suits the newer ones too.
   const Trouble& trouble = *std::ranges::min_element(
       troubles, {}, [&](const Trouble& each) { return request.columns[each.column].target.driver; });
   const Part& part = *trouble.part;
@@ -135,19 +138,31 @@ Finding finding_across(std::span<const Trouble> troubles, const ScanRequest& req
   return finding;
 }
 
-// Troubles that agree in this have one fix.
-std::string likeness_of(const Trouble& trouble, const ScanRequest& request) {
+// Troubles of one package with the same key have the same fix.
+std::string fix_key(const Trouble& trouble, const ScanRequest& request) {
   const Part& part = *trouble.part;
   const int arch = request.columns[trouble.column].target.arch;
-  std::string likeness =
-      cat(part.package.value_or(part.path), '\n', code_of(trouble).name(), static_cast<int>(trouble.kind),
-          name_of(trouble.severity), trouble.excuse != nullptr ? trouble.excuse : "");
-  if (trouble.kind == Trouble::compiler)
-    return cat(likeness, part.built_with < image::architecture_of(arch)->first_cuda);
-  if (trouble.kind != Trouble::code || trouble.excuse != nullptr) return likeness;
-  const rules::LibraryVerdict& verdict = *part.outcomes[trouble.column].verdict;
-  return cat(likeness, verdict.overall == Verdict::unknown,
+  std::string key = cat(code_of(trouble).name(), static_cast<int>(trouble.kind), name_of(trouble.severity),
+                        trouble.excuse != nullptr ? trouble.excuse : "");
+  if (trouble.kind == Trouble::compiler) return cat(key, part.built_with < image::architecture_of(arch)->first_cuda);
+  if (trouble.kind != Trouble::code || trouble.excuse != nullptr) return key;
+  const rules::LibraryVerdict& verdict = verdict_of(trouble);
+  return cat(key, verdict.overall == Verdict::unknown,
              verdict.fit == image::Fit::wrong_arch && rules::is_too_old_for(verdict, arch));
+}
+
+// The same across NVIDIA's packages, whose fixes then differ only in the package's name.
+std::string nvidias_fix_key(std::span<const Trouble> troubles, const ScanRequest& request) {
+  const Trouble& trouble = troubles[0];
+  const std::string package = without_version(trouble.part->package.value_or(""));
+  // Wheels for CUDA 11 and 12 have that in their names, so their replacements are named differently.
+  std::string key = cat(fix_key(trouble, request), ends_with_any(package, {"cu11", "cu12"}));
+  if (trouble.kind != Trouble::code) return key;
+  const rules::LibraryVerdict& verdict = verdict_of(trouble);
+  const image::Target& target = request.columns[trouble.column].target;
+  // cuDNN dropped old GPUs in the middle of CUDA 12, and so has its own advice.
+  return cat(key, gpus_of(troubles, request), contains(package, "cudnn") && rules::is_too_old_for(verdict, target.arch),
+             verdict.fit == image::Fit::ptx_too_new && rules::would_heal(verdict, target));
 }
 
 }  // namespace
@@ -159,21 +174,24 @@ Finding finding_for(const Trouble& trouble, const ScanRequest& request) {
 void digest_of(std::span<const Trouble> troubles, std::span<const Part> parts, const ScanRequest& request,
                const std::function<void(Finding)>& take) {
   using ByFile = std::map<const Part*, std::vector<Trouble>>;
-  std::map<std::string, ByFile> causes;
-  for (const Trouble& trouble : troubles) causes[likeness_of(trouble, request)][trouble.part].push_back(trouble);
-  // A file that no package owns is told apart by its path in the table and in the finding.
+  std::map<Paths, ByFile> causes;
+  for (const Trouble& trouble : troubles) {
+    const Part* part = trouble.part;
+    causes[{part->package.value_or(part->path), fix_key(trouble, request)}][part].push_back(trouble);
+  }
+  // A file that no package owns has its full path in the table and in the finding, so its name is enough.
   const auto name_of_part = [&](const Part& part) {
     return distinct_name(part, part.package ? parts : std::span<const Part>());
   };
-  for (const auto& [likeness, files] : causes) {
-    // The fix for a library that the package only bundles is the package's, and one for a single GPU is seldom its
-    // main.
+  for (const auto& [key, files] : causes) {
+    // Show the package's main library: not one that it bundles, nor one for a single GPU.
     const auto reach = [](const ByFile::value_type& file) {
       return std::tuple(file.first->builder != rules::Builder::nvidia, !file.first->is_specialised, file.second.size(),
                         file.first->code_size);
     };
     const auto& [first, its_troubles] = *std::ranges::max_element(files, {}, reach);
     Finding finding = finding_across(its_troubles, request, name_of_part(*first));
+    finding.cause = nvidias_fix_key(its_troubles, request);
     Paths others;
     for (const auto& [part, own] : files) {
       if (part == first || others.size() == max_also) continue;
@@ -194,12 +212,12 @@ std::vector<Finding> digest_of(const std::vector<Finding>& findings) {
   std::vector<Cause> causes;
   std::map<Paths, size_t> places;
   for (const Finding& finding : findings) {
-    // Damage has a cause for each file.
+    // Each damaged file is listed, since each is damaged in its own way.
     const bool is_shared =
         !finding.detail("package").empty() && (finding.code != "invalid-image" || finding.severity == Severity::note);
-    const Paths likeness = {finding.detail("package"), std::string(finding.code.name()),
-                            std::string(name_of(finding.severity)), finding.help};
-    const size_t place = is_shared ? places.emplace(likeness, causes.size()).first->second : causes.size();
+    const Paths key = {finding.detail("package"), std::string(finding.code.name()),
+                       std::string(name_of(finding.severity)), finding.help};
+    const size_t place = is_shared ? places.emplace(key, causes.size()).first->second : causes.size();
     if (place == causes.size()) {
       causes.push_back({&finding});
     } else if (++causes[place].count <= max_also) {
@@ -213,32 +231,24 @@ std::vector<Finding> digest_of(const std::vector<Finding>& findings) {
   return digest;
 }
 
-void merge_nvidias_packages(std::vector<Finding>& digest) {
-  std::map<Paths, std::pair<Finding*, Paths>> causes;
+std::vector<Finding> merge_nvidias_packages(std::vector<Finding> digest) {
+  std::map<Paths, size_t> places;
   std::vector<Finding> merged;
-  merged.reserve(digest.size());  // `causes` points into it
   for (Finding& finding : digest) {
     const std::string package = finding.detail("package");
-    const std::string product =
-        replace_all(package.substr(0, std::min(package.find(' '), package.find("_cu1"))), "_", "-");
-    const bool is_of_toolkit =
+    const bool is_shared =
         rules::is_nvidias_package(package) && finding.severity == Severity::error && finding.code != "invalid-image";
-    const Paths likeness = {std::string(finding.code.name()), finding.detail("needs"), finding.detail("why"),
-                            replace_all(finding.help, product, "")};
-    if (is_of_toolkit && causes.contains(likeness)) {
-      causes.at(likeness).second.push_back(package.substr(0, package.find(' ')));
+    const Paths key = {std::string(finding.code.name()), finding.cause, finding.detail("needs"), finding.detail("why")};
+    const size_t place = is_shared ? places.emplace(key, merged.size()).first->second : merged.size();
+    if (place == merged.size()) {
+      merged.push_back(std::move(finding));
       continue;
     }
-    merged.push_back(std::move(finding));
-    if (is_of_toolkit) causes[likeness].first = &merged.back();
+    Paths others = field(merged[place].details, "likewise").texts();
+    others.push_back(without_version(package));
+    set_field(merged[place].details, {"likewise", others});
   }
-  for (const auto& [likeness, cause] : causes) {
-    const auto& [first, packages] = cause;
-    if (packages.empty()) continue;
-    const std::string files = first->detail("also");
-    set_field(first->details, {"also", cat(files, files.empty() ? "" : "; ", "likewise ", join(packages))});
-  }
-  digest = std::move(merged);
+  return merged;
 }
 
 }  // namespace gpushim::scan

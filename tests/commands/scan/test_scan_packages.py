@@ -274,6 +274,14 @@ def test_nvidias_packages_share_one_finding(tmp_path):
     assert (text.count("error["), "likewise nvidia_cufft, nvidia_cusparse" in text) == (1, True)
 
 
+def test_nvidias_packages_with_different_fixes_do_not(tmp_path):
+    for name in ("cublas", "nccl_cu13", "cudnn_cu13", "cufft_cu12"):
+        package(tmp_path, f"nvidia_{name}", **{name.partition("_")[0]: "sm_80"})
+    lines = cli("scan", tmp_path, "--gpu=V100").stdout.splitlines()
+    assert len({line for line in lines if line.startswith("  help:")}) == sum("error[" in line for line in lines) == 3
+    assert [line for line in lines if "likewise" in line] == ["  also:    likewise nvidia_nccl_cu13"]
+
+
 def test_the_fix_fits_who_built_the_file(tmp_path):
     c10 = library(tmp_path / "elsewhere/libc10.so")
     site = tmp_path / "site"
