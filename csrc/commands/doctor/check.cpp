@@ -6,21 +6,44 @@
 
 namespace gpushim::commands {
 
-std::string_view Check::status() const {
+Check::Status Check::status() const {
   Severity worst = Severity::note;
   for (const Finding& finding : findings) {
     if (ran || finding.code != "not-checked") worst = std::max(worst, finding.severity);
   }
-  return worst != Severity::note ? name_of(worst) : ran ? "ok" : "skipped";
+  if (worst == Severity::note) return ran ? Status::ok : Status::skipped;
+  return worst == Severity::error ? Status::error : Status::warning;
+}
+
+std::vector<Finding> findings_of(const std::vector<Check>& checks) {
+  std::vector<Finding> all;
+  for (const Check& check : checks) all.insert(all.end(), check.findings.begin(), check.findings.end());
+  return all;
 }
 
 Check attempt(std::string_view name, const std::function<Check()>& work) {
+  Check check;
   try {
-    return work();
+    check = work();
   } catch (const std::exception& error) {
-    return skipped(cat("could not run: ", error.what()),
-                   {not_checked(cat("the ", name, " check could not run: ", error.what()),
-                                "correct what the message names, and run doctor again")});
+    check = skipped(cat("could not run: ", error.what()),
+                    {not_checked(cat("the ", name, " check could not run: ", error.what()),
+                                 "correct what the message names, and run doctor again")});
+  }
+  check.name = name;
+  return check;
+}
+
+void adjust_severity(std::span<Finding> findings, Situation situation) {
+  using enum Situation;
+  for (Finding& finding : findings) {
+    if (situation == nvml_sees_gpus || (situation == gpu_is_wanted && field(finding.details, "is_fault").is_true())) {
+      finding.severity = Severity::error;
+    } else if (situation == gpu_may_be_held || (situation == gpu_is_hidden && finding.code == "not-checked")) {
+      finding.severity = Severity::note;
+    } else if (situation == gpu_is_hidden || situation == only_for_builds) {
+      finding.severity = std::min(finding.severity, Severity::warning);
+    }
   }
 }
 

@@ -9,7 +9,6 @@
 #include "base/usage_error.h"
 #include "commands/children/child.h"
 #include "commands/cli/output.h"
-#include "commands/doctor/node.h"
 
 namespace gpushim::commands {
 namespace {
@@ -18,15 +17,22 @@ constexpr size_t max_shown_problems = 5;
 constexpr size_t max_node_line = 200;
 
 struct StatusWords {
-  std::string_view status;
+  const char* in_json;
   const char* mark;
   const char* in_tally;
 };
 
+// In the order of Check::Status.
 constexpr auto status_words = std::to_array<StatusWords>({{"error", "[FAIL]", "failed"},
                                                           {"warning", "[warn]", "with warnings"},
                                                           {"ok", "[ok]", "passed"},
                                                           {"skipped", "[skip]", "skipped"}});
+
+const StatusWords* words_for(const Check& check) { return &status_words.at(static_cast<size_t>(check.status())); }
+
+int doctors_status(const std::vector<Finding>& findings) {
+  return exit_status(has_error(findings), judged_all(findings));
+}
 
 Fields about_this_machine(const Python* python) {
   utsname system{};
@@ -37,9 +43,8 @@ Fields about_this_machine(const Python* python) {
           {"torch", unless_empty(python != nullptr ? python->torch_version : "")}};
 }
 
-void show_check(const std::string& name, const Check& check) {
-  const char* mark = std::ranges::find(status_words, check.status(), &StatusWords::status)->mark;
-  say(printable(cat(padded(mark, 7), padded(name, 15), check.summary)));
+void show_check(const Check& check) {
+  say(printable(cat(padded(words_for(check)->mark, 7), padded(check.name, 15), check.summary)));
   size_t problems = 0;
   for (const Severity severity : {Severity::error, Severity::warning}) {
     for (const Finding& finding : check.findings) {
@@ -51,30 +56,25 @@ void show_check(const std::string& name, const Check& check) {
     say(indented(cat("and ", problems - max_shown_problems, " more, which --json lists"), 7));
 }
 
-std::string tally_of(const Value::List& checks) {
+std::string tally_of(const std::vector<Check>& checks) {
   Words parts;
   for (const StatusWords& words : status_words) {
-    const auto count =
-        std::ranges::count(checks, words.status, [](const Value& check) { return check["status"].text(); });
-    if (count != 0) parts.push_back(cat(count, ' ', words.in_tally));
+    if (const auto count = std::ranges::count(checks, &words, words_for))
+      parts.push_back(cat(count, ' ', words.in_tally));
   }
   return "Checks: " + join(parts);
 }
 
-// The checks so far, as --json gives them.
-struct Results {
-  std::vector<Finding> findings;
-  Value::List checks;
-
-  void add(const std::string& name, const Check& check) {
+Value::List records_of(const std::vector<Check>& checks) {
+  Value::List records;
+  for (const Check& check : checks) {
     Words codes;
-    for (const Finding& finding : check.findings) codes.emplace_back(findings.emplace_back(finding).code.name());
-    checks.emplace_back(
-        Fields{{"name", name}, {"status", check.status()}, {"summary", check.summary}, {"codes", codes}});
+    for (const Finding& finding : check.findings) codes.emplace_back(finding.code.name());
+    records.emplace_back(Fields{
+        {"name", check.name}, {"status", words_for(check)->in_json}, {"summary", check.summary}, {"codes", codes}});
   }
-
-  [[nodiscard]] int status() const { return exit_status(has_error(findings), judged_all(findings)); }
-};
+  return records;
+}
 
 std::optional<int> expected_gpus(const Arguments& arguments) {
   const auto given = arguments.last("expect-gpus");
@@ -86,16 +86,17 @@ std::optional<int> expected_gpus(const Arguments& arguments) {
   return count;
 }
 
-// The gravest finding comes first, since `sinfo -R` shows only the start of a reason.
-std::string node_line(const Results& results, const std::string& overview) {
-  const bool is_sound = results.status() == status_sound;
-  const auto decides = [status = results.status()](const Finding& finding) {
+// The most severe finding comes first, since `sinfo -R` shows only the start of a reason.
+std::string node_line(const std::vector<Finding>& findings, const std::string& overview) {
+  const int status = doctors_status(findings);
+  const bool is_sound = status == status_sound;
+  const auto decides = [&](const Finding& finding) {
     if (status == status_faulty) return finding.severity == Severity::error;
-    return finding.severity == Severity::warning && (status == status_sound || finding.code == "not-checked");
+    return finding.severity == Severity::warning && (is_sound || finding.code == "not-checked");
   };
-  const auto first = std::ranges::find_if(results.findings, decides);
+  const auto first = std::ranges::find_if(findings, decides);
   std::string line = is_sound ? "ok: " + overview : "";
-  if (first == results.findings.end()) return line;
+  if (first == findings.end()) return line;
   line += cat(is_sound ? "; " : "", first->code.name(), ": ", first->summary);
   // Without a cause, `why` only lists possibilities.
   if (!first->detail("cause").empty() && !first->detail("why").empty()) line += ": " + first->detail("why");
@@ -105,25 +106,22 @@ std::string node_line(const Results& results, const std::string& overview) {
     while ((line[end] & 0xc0) == 0x80) --end;
     line = line.substr(0, end) + "...";
   }
-  const auto more = std::ranges::count_if(results.findings, decides) - 1;
+  const auto more = std::ranges::count_if(findings, decides) - 1;
   return more > 0 ? cat(line, " (and ", more, " more)") : line;
 }
 
 int check_node(Context& context, const Output& output, double timeout, std::optional<int> expected) {
   NodeChecks node = check_node(context, timeout, expected);
-  Results results;
-  for (auto& [name, check] : node.checks) {
-    check.findings = output.without_ignored(std::move(check.findings));
-    results.add(name, check);
-  }
-  const std::string line = node_line(results, node.overview);
+  for (Check& check : node.checks) check.findings = output.without_ignored(std::move(check.findings));
+  const std::vector<Finding> findings = findings_of(node.checks);
+  const std::string line = node_line(findings, node.overview);
   if (output.is_json()) {
-    Output::print_json(results.findings,
-                       {{"about", about_this_machine(nullptr)}, {"checks", results.checks}, {"summary", line}});
+    Output::print_json(
+        findings, {{"about", about_this_machine(nullptr)}, {"checks", records_of(node.checks)}, {"summary", line}});
   } else {
     say(line);
   }
-  return results.status();
+  return doctors_status(findings);
 }
 
 int run_doctor(Context& context, const Arguments& arguments) {
@@ -140,18 +138,19 @@ int run_doctor(Context& context, const Arguments& arguments) {
     }
     say();
   }
-  Results results;
-  run_checks(context, timeout, [&](const std::string& name, Check check) {
+  std::vector<Check> checks;
+  run_checks(context, timeout, [&](Check check) {
     check.findings = output.without_ignored(std::move(check.findings));
-    if (!output.is_json()) show_check(name, check);
-    results.add(name, check);
+    if (!output.is_json()) show_check(check);
+    checks.push_back(std::move(check));
   });
+  const std::vector<Finding> findings = findings_of(checks);
   if (output.is_json()) {
-    Output::print_json(results.findings, {{"about", about}, {"checks", results.checks}});
+    Output::print_json(findings, {{"about", about}, {"checks", records_of(checks)}});
   } else {
-    say(cat('\n', tally_of(results.checks), judged_all(results.findings) ? "" : "; not all could be judged"));
+    say(cat('\n', tally_of(checks), judged_all(findings) ? "" : "; not all could be judged"));
   }
-  return results.status();
+  return doctors_status(findings);
 }
 
 }  // namespace

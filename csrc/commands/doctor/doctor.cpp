@@ -19,14 +19,11 @@
 namespace gpushim::commands {
 namespace {
 
-std::vector<Finding> findings_of(const Probe& machine, bool about_devices) {
+std::vector<Finding> probed_findings(const Probe& machine, bool about_devices) {
   std::vector<Finding> findings = machine.findings;
   std::erase_if(findings,
                 [&](const Finding& finding) { return (finding.code == "no-visible-device") != about_devices; });
-  // A job that needs no GPU is spared these faults, but whoever runs doctor wants one.
-  for (Finding& finding : findings) {
-    if (field(finding.details, "is_fault").json() == "true") finding.severity = Severity::error;
-  }
+  adjust_severity(findings, Situation::gpu_is_wanted);
   return findings;
 }
 
@@ -46,11 +43,11 @@ std::string tally(const Paths& things, std::string_view joint) {
 Probe probe_for_torch(Context& context, double timeout) {
   Probe machine = probe_machine(context, timeout);
   const auto needed = image::Version::parse(context.python() != nullptr ? context.python()->torch_cuda : "");
-  // The age of a libcuda that must go in any case says nothing.
-  const auto condemns_it = [](const Finding& finding) {
+  // A stub or mismatched libcuda must be replaced anyway, so its version does not matter.
+  const auto must_be_replaced = [](const Finding& finding) {
     return finding.code == "driver-mismatch" || finding.code == "stub-driver";
   };
-  if (!machine.cuda || !needed || std::ranges::any_of(machine.findings, condemns_it)) return machine;
+  if (!machine.cuda || !needed || std::ranges::any_of(machine.findings, must_be_replaced)) return machine;
   if (auto too_old = rules::check_driver_age(*machine.cuda, needed->major, "", machine.driver_file)) {
     machine.findings.push_back(std::move(*too_old));
   }
@@ -64,7 +61,6 @@ Check check_jobs_driver(Context& context, const Probe& machine, double timeout) 
   return skipped(check.summary + "; other jobs may hold the GPUs", {perhaps_held(machine)});
 }
 
-// A GPU that this job is not shown cannot fail it.
 Check check_visible_health(Context& context, const Probe& machine, double timeout) {
   if (machine.timed_out) return skipped("NVML would hang as CUDA did");
   Check check = check_health(survey_gpus(context, timeout));
@@ -73,8 +69,7 @@ Check check_visible_health(Context& context, const Probe& machine, double timeou
     const bool is_seen = std::ranges::count(machine.devices, finding.detail("gpu_uuid"), &driver::Device::uuid) != 0;
     const bool is_about_nvml =
         finding.code == "gpu-test-failed" || (finding.code == "not-checked" && finding.detail("gpu_uuid").empty());
-    if (is_seen || is_about_nvml) continue;
-    finding.severity = finding.code == "not-checked" ? Severity::note : std::min(finding.severity, Severity::warning);
+    if (!is_seen && !is_about_nvml) adjust_severity({&finding, 1}, Situation::gpu_is_hidden);
   }
   return check;
 }
@@ -84,7 +79,8 @@ Check check_kernel_images(Context& context, const Probe& machine) {
     return skipped("there is no GPU to judge them against; `gpushim scan --gpu NAME` needs none");
   if (context.python() == nullptr)
     return skipped("there is no Python environment; `gpushim scan PATH` judges other files");
-  ScanRequest request;
+  // NVIDIA's libraries choose among their own kernels, and stock PyTorch has such gaps on the newest GPUs.
+  ScanRequest request{.excuses_nvidias_gaps = true};
   if (machine.cuda) request.driver = {machine.cuda};
   for (const driver::Device& device : machine.devices) request.add_gpu({device.arch});
   ScanResult result = scan_files(context, request);
@@ -93,11 +89,6 @@ Check check_kernel_images(Context& context, const Probe& machine) {
     for (size_t column = 0; column < file.verdicts.size(); ++column) {
       verdicts.push_back(cat(name_of(file.verdicts[column]), " on ", request.columns[column].key));
     }
-  }
-  // NVIDIA's libraries choose among their own kernels, and stock PyTorch has such gaps on the newest GPUs.
-  for (Finding& finding : result.findings) {
-    const bool is_gap = finding.severity == Severity::warning && finding.code != "jit-only";
-    if (is_gap && finding.detail("builder") == name_of(rules::Builder::nvidia)) finding.severity = Severity::note;
   }
   for (const Finding& said : machine.findings) {
     std::erase_if(result.findings, [&](const Finding& finding) { return finding.code == said.code; });
@@ -145,12 +136,10 @@ Check check_toolchain(Context& context, const Probe& machine) {
   const Value review = parse_json(child.out).value_or(Value());
   if (review.is_null()) throw std::runtime_error(cat("the Python package ", child.ending(), ": ", child.last_words()));
   Check check{review["summary"].text(), {}, review["nvcc_problem"].is_null()};
-  for (const Value& record : review["findings"].items()) {
-    // Most jobs compile nothing, so these cannot fail a machine.
-    Finding& finding = check.findings.emplace_back(from_record(record).value());
-    finding.severity = std::min(finding.severity, Severity::warning);
-  }
-  if (check.status() == "warning") check.summary += "; matters only if you compile, see `gpushim toolchain`";
+  for (const Value& record : review["findings"].items()) check.findings.push_back(from_record(record).value());
+  adjust_severity(check.findings, Situation::only_for_builds);
+  if (check.status() == Check::Status::warning)
+    check.summary += "; matters only if you compile, see `gpushim toolchain`";
   if (!check.ran) check.summary = review["nvcc_problem"].text();
   return check;
 }
@@ -178,7 +167,7 @@ Finding perhaps_held(const Probe& machine) {
 }
 
 Check check_driver(const Probe& machine) {
-  const std::vector<Finding> findings = findings_of(machine, false);
+  const std::vector<Finding> findings = probed_findings(machine, false);
   const std::string version = sys::read_machine().module_version;
   const std::string module = version.empty() ? "no kernel module seen" : "kernel module " + version;
   if (machine.driver_file.empty()) {
@@ -199,17 +188,15 @@ Check check_devices(const Probe& machine) {
   for (const driver::Device& device : machine.devices) kinds.push_back(cat(device.name, " (sm_", device.arch, ')'));
   std::string summary = kinds.empty() ? "CUDA sees no GPU" : tally(kinds, " x ");
   if (const auto visible = variable("CUDA_VISIBLE_DEVICES")) summary += cat("; CUDA_VISIBLE_DEVICES=", *visible);
-  const std::vector<Finding> findings = findings_of(machine, true);
-  // Notes are not printed, and this one is the answer.
+  const std::vector<Finding> findings = probed_findings(machine, true);
+  // Notes are not printed, but this one says why CUDA sees no GPU.
   if (!findings.empty() && findings[0].severity == Severity::note)
     summary += cat("; ", findings[0].summary, "; help: ", findings[0].help);
   return {summary, findings, !kinds.empty()};
 }
 
-void run_checks(Context& context, double timeout, const std::function<void(const std::string&, Check)>& done) {
-  const auto run = [&](const std::string& name, const std::function<Check()>& work) {
-    done(name, attempt(name, work));
-  };
+void run_checks(Context& context, double timeout, const std::function<void(Check)>& done) {
+  const auto run = [&](const std::string& name, const std::function<Check()>& work) { done(attempt(name, work)); };
   std::vector<Finding> bad_options;
   const Options options = read_options(sys::copy_environment().value_or(""), bad_options);
   Probe machine;

@@ -5,8 +5,16 @@
 
 namespace gpushim::commands {
 
-// Passes on each check as it ends, so that a wait shows where it is.
-void run_checks(Context& context, double timeout, const std::function<void(const std::string& name, Check)>& done);
+// Passes on each check as it ends, so that the user can see which one is slow.
+void run_checks(Context& context, double timeout, const std::function<void(Check)>& done);
+
+struct NodeChecks {
+  std::vector<Check> checks;  // the likeliest root of a fault first
+  std::string overview;       // "8 GPUs: 6 tested, 2 in use"
+};
+// For --node: the machine's checks alone, safe to run beside other people's jobs. It changes this process's
+// environment, so that the children see the machine and not the caller's job.
+NodeChecks check_node(Context& context, double timeout, std::optional<int> expected_gpus);
 
 Check check_driver(const Probe& machine);
 // For a start that failed in a way that other jobs' use of the GPUs may explain.
@@ -15,8 +23,7 @@ Check check_devices(const Probe& machine);
 // Which CUDA libraries a process of this environment would get, and whether they fit each other.
 Check check_libraries(Context& context, const Probe& machine, double timeout);
 
-inline constexpr std::string_view not_tested_in_use = "not tested, as it is in use";
-// By its UUID, the test sees no other GPU, and the index is only for messages.
+// With by_uuid the test sees no other GPU, and the index is only for messages.
 enum class GpuChoice { by_index, by_uuid };
 // Runs a kernel on one GPU, and compares its results with the CPU's. A GPU that another job holds is skipped.
 Check check_gpu(Context& context, const driver::Device& device, double timeout, GpuChoice choice);

@@ -20,14 +20,18 @@ namespace {
 
 constexpr int rounds = 50;
 constexpr unsigned threads = 1 << 20;  // enough blocks to reach every multiprocessor
-// The PTX has these three too.
+// These three are also written into the PTX below.
 constexpr unsigned block_size = 256;
 constexpr unsigned inputs = 4093;  // a prime, so that a wrong address bit shows
 constexpr int steps = 32;
 
-// The stages at which a failure need not be the GPU's.
-constexpr std::string_view creating_context = "creating a context";
-constexpr std::string_view compiling = "compiling the kernel";
+// The child reports each stage before it starts, so that a crash or a hang can be placed.
+enum class TestStage : uint8_t { starting, creating_context, compiling, loading, running, exiting };
+constexpr std::array stage_names = {"starting",           "creating a context", "compiling the kernel",
+                                    "loading the kernel", "running the kernel", "exiting"};
+
+void begin_stage(TestStage stage) { answer({{"stage", static_cast<int>(stage)}}); }
+TestStage last_stage(const Outcome& child) { return static_cast<TestStage>(field(child.answers, "stage").number()); }
 
 // Integer and floating-point steps, all exact. The old target and version suit every driver from CUDA 9 on.
 constexpr const char* scramble_ptx = R"(
@@ -100,7 +104,7 @@ void test_kernel(void* library, int index) {
   for (uint32_t i = 0; i < inputs; ++i) seeds[i] = i * 2654435761U;
   for (uint32_t i = 0; i < threads; ++i) expected[i] = i < inputs ? scramble(seeds[i]) : expected[i - inputs];
 
-  answer({{"stage", creating_context}});
+  begin_stage(TestStage::creating_context);
   driver::Ordinal device{};
   abi::Context context = nullptr;
   MUST(cuInit, 0);
@@ -108,19 +112,19 @@ void test_kernel(void* library, int index) {
   MUST(cuDevicePrimaryCtxRetain, &context, device);
   MUST(cuCtxSetCurrent, context);
 
-  answer({{"stage", compiling}});
+  begin_stage(TestStage::compiling);
   abi::Module module = nullptr;
   abi::Function kernel = nullptr;
   abi::DeviceAddress in = 0;
   abi::DeviceAddress out = 0;
   MUST(cuModuleLoadData, &module, scramble_ptx);
-  answer({{"stage", "loading the kernel"}});
+  begin_stage(TestStage::loading);
   MUST(cuModuleGetFunction, &kernel, module, "scramble");
   MUST(cuMemAlloc_v2, &in, inputs * sizeof(uint32_t));
   MUST(cuMemAlloc_v2, &out, threads * sizeof(uint32_t));
   MUST(cuMemcpyHtoD_v2, in, seeds.data(), inputs * sizeof(uint32_t));
 
-  answer({{"stage", "running the kernel"}});
+  begin_stage(TestStage::running);
   std::array<void*, 2> parameters = {&in, &out};
   std::vector<uint32_t> results(threads);
   int wrong_rounds = 0;
@@ -134,17 +138,19 @@ void test_kernel(void* library, int index) {
     const auto [got, right] = std::ranges::mismatch(results, expected);
     first_wrong = cat("value ", got - results.begin(), " is ", in_hex(*got), ", and the CPU's is ", in_hex(*right));
   }
-  answer({{"stage", "exiting"}, {"wrong_rounds", wrong_rounds}, {"first_wrong", first_wrong}});
+  answer({{"wrong_rounds", wrong_rounds}, {"first_wrong", first_wrong}});
+  begin_stage(TestStage::exiting);
 }
 
-// A test that ended for a reason outside the GPU says nothing of it.
+// The skipped check, if the test ended for a reason that is not the GPU's fault.
 std::optional<Check> untested(const Outcome& child) {
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
   if (child.was_stopped()) return skipped("not tested, as the test was stopped", {child_failed("tests a GPU", child)});
   // The compiler runs on the CPU. A driver that lacks a part of it may crash instead of saying so.
   const bool crashed = child.status && child.status != 0;
-  if (state["stage"].text() == compiling && (crashed || driver::class_of(code) == driver::ErrorClass::image_refused)) {
+  if (last_stage(child) == TestStage::compiling &&
+      (crashed || driver::class_of(code) == driver::ErrorClass::image_refused)) {
     const std::string file = state["driver_file"].text();
     if (auto incomplete = rules::check_driver_compiler(file)) {
       return skipped("not tested, as the driver's PTX compiler is missing", {std::move(*incomplete)});
@@ -165,18 +171,11 @@ std::optional<Check> untested(const Outcome& child) {
   }
   const auto names_cause = [](const Finding& finding) { return !finding.detail("cause").empty(); };
   const bool is_mps_or_fabric = code == 802 || (code >= 805 && code <= 809) || code == 919;
-  if (state["stage"].text() == creating_context && code != driver::success &&
+  if (last_stage(child) == TestStage::creating_context && code != driver::success &&
       (is_mps_or_fabric || std::ranges::any_of(child.findings, names_cause))) {
     return skipped("not tested, as CUDA did not start on it", child.findings);
   }
   return std::nullopt;
-}
-
-// A GPU that refuses the test is at fault only if NVML shows that nobody is using it.
-void excuse_if_held(Check& check, std::optional<bool> is_in_use) {
-  if (is_in_use == false) return;
-  for (Finding& finding : check.findings) finding.severity = Severity::note;
-  if (is_in_use == true) check.summary = not_tested_in_use;
 }
 
 }  // namespace
@@ -203,12 +202,16 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
   const std::string label = cat("GPU ", device.index, " (", device.name, ") ");
-  // As with NVML, what a driver does not offer is left out, and is no failure to check.
+  // A driver too old to have the function is skipped without a warning, as with NVML.
   if (code == no_such_function) return skipped("this driver has no " + state["call"].text(), child.findings);
   if (auto check = untested(child)) {
-    if (may_be_held(code, check->findings))
-      excuse_if_held(*check, survey_gpus(context, timeout).is_in_use(device.uuid));
-    if (check->summary != not_tested_in_use && !has_error(check->findings) && judged_all(check->findings)) {
+    // A GPU that refuses the test is at fault only if NVML shows that nobody is using it.
+    if (may_be_held(code, check->findings)) {
+      const std::optional<bool> is_in_use = survey_gpus(context, timeout).is_in_use(device.uuid);
+      if (is_in_use != false) adjust_severity(check->findings, Situation::gpu_may_be_held);
+      if (is_in_use == true) return {"not tested, as it is in use", check->findings, false, /*found_gpu_in_use=*/true};
+    }
+    if (!has_error(check->findings) && judged_all(check->findings)) {
       check->findings.push_back(not_checked(cat(label, "was ", check->summary),
                                             "run doctor again once that has changed",
                                             {{"device", device.index}, {"gpu_uuid", device.uuid}}));
@@ -216,7 +219,7 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
     return std::move(*check);
   }
 
-  const std::string stage = state["stage"].is_null() ? "starting" : state["stage"].text();
+  const std::string stage = stage_names.at(static_cast<size_t>(last_stage(child)));
   Check check{cat(rounds, " runs of a kernel agree with the CPU"), child.findings};
   std::string evidence;
   if (state["wrong_rounds"].number() != 0) {
@@ -228,7 +231,7 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
   } else if (!child.status) {
     check.summary = "hung while " + stage;
     evidence = cat("no answer in ", seconds_text(timeout), " s");
-  } else if (child.status != 0 || stage != "exiting") {
+  } else if (child.status != 0 || last_stage(child) != TestStage::exiting) {
     check.summary = cat("failed while ", stage, ": the test ", child.ending());
     evidence = child.last_words();
   } else {

@@ -1,7 +1,5 @@
-// NVML is asked first, since it disturbs nobody. Then CUDA is started once with no context, and beside that each idle
-// GPU gets the kernel test in a child that sees no other GPU.
-
-#include "commands/doctor/node.h"
+// `gpushim doctor --node`. NVML is asked first, since that disturbs no job. Then CUDA is started once without a
+// context, while each idle GPU gets the kernel test in a child that sees no other GPU.
 
 #include <algorithm>
 #include <chrono>
@@ -11,6 +9,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "commands/doctor/doctor.h"
 #include "commands/doctor/survey.h"
 #include "explain/start/checks.h"
 #include "machine/services.h"
@@ -20,8 +19,6 @@
 
 namespace gpushim::commands {
 namespace {
-
-bool has_failed(const Check& check) { return check.status() == "error"; }
 
 // How long after boot the GPUs may take to register with an NVLink fabric. Slurm checks a node as soon as slurmd is up.
 constexpr int fabric_start_seconds = 600;
@@ -45,7 +42,8 @@ bool shows_gpus() {
          (!sys::in_container() && std::ranges::any_of(sys::drivers_of_cards(), lacks_module));
 }
 
-// With a MIG instance in sight CUDA hides the whole GPUs, and with none made yet it finds no GPU at all.
+// The GPUs that are not in MIG mode. CUDA must see only these: one visible MIG instance hides all whole GPUs, and a GPU
+// in MIG mode without instances makes it find no GPU at all.
 Paths whole_gpus(const Survey& survey) {
   Paths uuids;
   for (const SurveyedGpu& gpu : survey.gpus) {
@@ -54,7 +52,7 @@ Paths whole_gpus(const Survey& survey) {
   return uuids;
 }
 
-// A card that was dead when the kernel module came is not the module's, so no other check knows of it.
+// The kernel module never takes a card that was already dead when it loaded, so no other check sees such a card.
 std::vector<Finding> dead_cards() {
   std::vector<Finding> findings;
   for (const sys::Card& card : sys::cards_on_bus()) {
@@ -83,11 +81,11 @@ class NodeCheck {
  public:
   NodeCheck(Context& context, double timeout) : context_(context), timeout_(timeout) {}
 
-  NodeChecks run(std::optional<int> expected_gpus) {
+  void run(std::optional<int> expected_gpus) {
     add("health", attempt("health", [&] { return check_health(survey_ = survey_gpus(context_, timeout_)); }));
     for (Finding& finding : dead_cards()) health().findings.push_back(std::move(finding));
 
-    // Not Workers: these wait for the driver, so their number has nothing to do with the cores.
+    // One thread for each GPU, whatever the number of cores, since they only wait for a child.
     std::vector<std::future<Check>> tests;
     for (const SurveyedGpu& gpu : survey_.gpus) {
       tests.push_back(std::async(std::launch::async | std::launch::deferred, [this, &gpu] { return test(gpu); }));
@@ -108,7 +106,6 @@ class NodeCheck {
       add("GPU count", hindered_by_withholding(withheld));
     }
     result_.overview = overview(usable);
-    return result_;
   }
 
   // CUDA may also wait for the fabric, for longer than the time-out.
@@ -120,20 +117,31 @@ class NodeCheck {
   }
 
   [[nodiscard]] bool only_awaits_fabric() const {
-    const std::vector<Finding> findings = result_.findings();
+    const std::vector<Finding> findings = findings_of(result_.checks);
     const auto waiting = std::ranges::count_if(findings, [&](const Finding& each) { return awaits_fabric(each); });
     return waiting != 0 && waiting == std::ranges::count(findings, Severity::error, &Finding::severity);
   }
 
-  // A GPU that has registered, or that runs a job, shows that the fabric is past its start.
-  [[nodiscard]] bool may_fabric_be_starting() const {
+  // Soon after boot, the wait is no fault. A GPU that has registered, or that runs a job, is past that wait.
+  void excuse_starting_fabric() {
     const auto is_past_start = [](const SurveyedGpu& gpu) { return gpu.has_registered || gpu.is_in_use == true; };
-    return sys::seconds_since_boot().value_or(0) < fabric_start_seconds &&
-           (survey_.gpus.empty() || !std::ranges::all_of(survey_.gpus, is_past_start));
+    if (sys::seconds_since_boot().value_or(0) >= fabric_start_seconds) return;
+    if (!survey_.gpus.empty() && std::ranges::all_of(survey_.gpus, is_past_start)) return;
+    for (Check& check : result_.checks) {
+      for (Finding& finding : check.findings) {
+        if (!awaits_fabric(finding)) continue;
+        finding =
+            not_checked("the NVLink fabric is still starting after boot: " + finding.summary,
+                        cat("check again later; ", fabric_start_seconds / 60, " minutes after boot this is a fault"),
+                        finding.details);
+      }
+    }
   }
 
+  [[nodiscard]] const NodeChecks& result() const { return result_; }
+
  private:
-  Check& health() { return result_.checks.front().second; }
+  Check& health() { return result_.checks.front(); }
 
   void add(std::string name, Check check) {
     for (Finding& finding : check.findings) {
@@ -142,7 +150,8 @@ class NodeCheck {
         finding = not_checked(finding.summary, finding.help, finding.details);
       }
     }
-    result_.checks.emplace_back(std::move(name), std::move(check));
+    check.name = std::move(name);
+    result_.checks.push_back(std::move(check));
   }
 
   [[nodiscard]] Check test(const SurveyedGpu& gpu) const {
@@ -169,30 +178,27 @@ class NodeCheck {
       return true;
     }
     cuda_has_counted_ = judged_all(driver.findings) && (probe_.failure.empty() || probe_.code == driver::no_device);
-    // Even starting takes some of a GPU's memory.
+    // Even starting CUDA takes some of a GPU's memory, which another job may have used up.
     if (may_be_held(probe_.code, driver.findings) && survey_.is_in_use() != false) {
-      for (Finding& finding : driver.findings) finding.severity = Severity::note;
+      adjust_severity(driver.findings, Situation::gpu_may_be_held);
       if (!survey_.is_in_use().has_value()) driver.findings.push_back(perhaps_held(probe_));
     }
     Check devices = check_devices(probe_);
-    // NVML has just seen these GPUs, so nobody is withholding them.
-    for (Finding& finding : devices.findings) {
-      if (!uuids.empty()) finding.severity = Severity::error;
-    }
-    const bool started = !has_failed(driver) && !has_failed(devices) && probe_.failure.empty();
+    if (!uuids.empty()) adjust_severity(devices.findings, Situation::nvml_sees_gpus);
+    const bool started = !has_error(driver.findings) && !has_error(devices.findings) && probe_.failure.empty();
     add("driver", std::move(driver));
     add("devices", std::move(devices));
     return started;
   }
 
   void add_test(const SurveyedGpu& gpu, Check check, bool started) {
-    std::string state = check.summary == not_tested_in_use ? "in use" : gpu.left_alone;
-    if (state.empty() && has_failed(check) && !started) {
+    std::string state = check.found_gpu_in_use ? "in use" : gpu.left_alone;
+    if (state.empty() && has_error(check.findings) && !started) {
       check = skipped("not tested, as CUDA did not start",
                       {not_checked(cat("GPU ", gpu.index, " was not tested, as CUDA did not start"),
                                    "run doctor again once CUDA starts")});
-      // The driver's own finding says it all, unless that was excused.
-      if (has_error(result_.findings())) check.findings.clear();
+      // An error from the driver check already explains this.
+      if (has_error(findings_of(result_.checks))) check.findings.clear();
     }
     ++states_[!state.empty() ? state : check.ran ? "tested" : "not tested"];
     add(cat("GPU ", gpu.index), std::move(check));
@@ -221,41 +227,23 @@ class NodeCheck {
   NodeChecks result_;
 };
 
-void excuse_starting_fabric(const NodeCheck& round, NodeChecks& node) {
-  for (auto& [name, check] : node.checks) {
-    for (Finding& finding : check.findings) {
-      if (!round.awaits_fabric(finding)) continue;
-      finding =
-          not_checked("the NVLink fabric is still starting after boot: " + finding.summary,
-                      cat("check again later; ", fabric_start_seconds / 60, " minutes after boot this is a fault"),
-                      finding.details);
-    }
-  }
-}
-
 }  // namespace
-
-std::vector<Finding> NodeChecks::findings() const {
-  std::vector<Finding> all;
-  for (const auto& [name, check] : checks) all.insert(all.end(), check.findings.begin(), check.findings.end());
-  return all;
-}
 
 NodeChecks check_node(Context& context, double timeout, std::optional<int> expected_gpus) {
   unsetenv("CUDA_VISIBLE_DEVICES");
-  // A client of MPS waits for other users' jobs to end, and then replaces their server. There is no daemon here.
+  // Bypass MPS: as its client, the test would wait for other users' jobs to end, and then replace their server.
   setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null/no-mps", 1);
-  // Found now, before there are threads. If that fails, so will the checks that need it.
+  // Find the core now, before there are threads. If that fails, so will the checks that need it.
   attempt("core", [&] { return Check{context.preloadable_core()}; });
-  // All is asked anew in each round, since jobs start as soon as the fabric is up.
+  // Each round repeats every check, since jobs start as soon as the fabric is up.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout);
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
     NodeCheck round(context, timeout);
-    NodeChecks node = round.run(expected_gpus);
-    if (!round.only_awaits_fabric()) return node;
+    round.run(expected_gpus);
+    if (!round.only_awaits_fabric()) return round.result();
     if (std::chrono::steady_clock::now() < deadline) continue;
-    if (round.may_fabric_be_starting()) excuse_starting_fabric(round, node);
-    return node;
+    round.excuse_starting_fabric();
+    return round.result();
   }
 }
 

@@ -65,8 +65,76 @@ class Package {
     has_only_add_ons_ = has_only_add_ons();
   }
 
-  void weigh_column(uint32_t column, std::vector<Trouble>& troubles,
-                    const std::function<void(const Part&, Standing)>& count) const {
+  Weighed weigh(const std::vector<bool>& undriven) && {
+    for (const Part& part : parts_) {
+      if (!part.outcomes.empty()) ++row_of(part).files;
+    }
+    if (sign_of_compiling_ != nullptr) {
+      weighed_.troubles.push_back({sign_of_compiling_, 0, Trouble::not_compiled});
+      row_of(*sign_of_compiling_);
+    }
+    for (uint32_t column = 0; column < request_.columns.size(); ++column) {
+      if (!undriven[column]) weigh_column(column);
+    }
+    for (auto& [name, entry] : rows_) {
+      auto& [row, lone_file] = entry;
+      for (uint32_t column = 0; column < request_.columns.size(); ++column) {
+        if (undriven[column]) row.cells[column] = {Standing::unrunnable};
+        row.oldest_driver = std::max(row.oldest_driver, oldest_driver(column, lone_file));
+      }
+      weighed_.rows.push_back(std::move(row));
+    }
+    merge_later_cuda(weighed_.troubles, request_);
+    std::ranges::stable_sort(weighed_.troubles, {}, &Trouble::part);
+    return std::move(weighed_);
+  }
+
+ private:
+  // Whether the package runs on a GPU.
+  struct Support {
+    bool with_its_driver;
+    bool by_its_code;  // if the driver were new enough
+  };
+
+  Row& row_of(const Part& part) {
+    const auto [place, is_new] = rows_.try_emplace(part.package.value_or(part.path));
+    if (is_new)
+      place->second = {{place->first, is_owned_, 0, std::vector<Cell>(request_.columns.size())},
+                       is_owned_ ? nullptr : &part};
+    return place->second.first;
+  }
+
+  // A cell shows the worst standing among the row's files.
+  void add_to_table(const Part& part, uint32_t column, Standing standing) {
+    if (standing == Standing::none) return;
+    Cell& cell = row_of(part).cells[column];
+    if (standing < cell.standing) cell = {standing};
+    cell.files += standing == cell.standing && !part.outcomes.empty() ? 1 : 0;
+  }
+
+  // package.h gives the rule.
+  [[nodiscard]] Severity severity_of(const Trouble& trouble, Standing standing) const {
+    if (trouble.excuse != nullptr) return Severity::note;
+    if (standing == Standing::jit && request_.requirement != commands::Requirement::native)
+      return rules::severity_of_jit(verdict_of(trouble));
+    if (request_.is_gate() || (standing == Standing::unrunnable && !trouble.rest_runs)) return Severity::error;
+    const bool is_nvidias_gap =
+        trouble.kind == Trouble::code && !is_doubt(trouble) && trouble.part->builder == Builder::nvidia;
+    return is_nvidias_gap && request_.excuses_nvidias_gaps ? Severity::note : Severity::warning;
+  }
+
+  // Returns how the file then counts in the table.
+  Standing add_trouble(Trouble trouble, Standing standing) {
+    const bool is_ignored = request_.ignored.includes(code_of(trouble), trouble.part->path);
+    if (!is_ignored) trouble.severity = severity_of(trouble, standing);
+    weighed_.troubles.push_back(trouble);
+    if (trouble.excuse != nullptr) return Standing::optional;
+    return is_ignored ? Standing::ignored : trouble.rest_runs ? Standing::partial : standing;
+  }
+
+  void weigh_column(uint32_t column) {
+    if (!request_.columns[column].driver)
+      weighed_.needed_driver = std::max(weighed_.needed_driver, needed_driver(column));
     const Support support{runs_on(column, &Package::standing_on), runs_on(column, &Package::standing_by_code)};
     for (const auto& [name, builds] : builds_) {
       std::map<std::string, Standing> best_by_variant;
@@ -80,16 +148,16 @@ class Package {
             own != Standing::native && std::ranges::any_of(best_by_variant, [&](const auto& other) {
               return other.second > own && other.first != variant_of(*part);
             });
-        count(*part, weigh_part(*part, column, support, has_better_build, troubles));
-        if (part->nvrtc != nullptr) count(*part, weigh_nvrtc_ptx(*part, column, troubles));
+        add_to_table(*part, column, weigh_part(*part, column, support, has_better_build));
+        if (part->nvrtc != nullptr) add_to_table(*part, column, weigh_nvrtc_ptx(*part, column));
       }
     }
-    if (unread_ != nullptr) count(*unread_, Standing::unknown);
-    weigh_compilers(column, troubles, count);
+    if (unread_ != nullptr) add_to_table(*unread_, column, Standing::unknown);
+    if (sign_of_compiling_ != nullptr) add_to_table(*sign_of_compiling_, column, Standing::run_time);
+    weigh_compilers(column);
   }
 
-  [[nodiscard]] const Part* sign_of_compiling() const { return sign_of_compiling_; }
-
+  // For the whole package, or for the one file `alone`.
   [[nodiscard]] std::optional<image::Version> oldest_driver(uint32_t column, const Part* alone) const {
     std::optional<image::Version> oldest;
     for (const Part* part : alone != nullptr ? std::vector{alone} : main_) {
@@ -120,13 +188,6 @@ class Package {
     }
     return needed;
   }
-
- private:
-  // Whether the package runs on a GPU.
-  struct Support {
-    bool with_its_driver;
-    bool by_its_code;
-  };
 
   void select(const std::function<bool(const Part&)>& is_main) {
     for (const Part& part : parts_) {
@@ -212,32 +273,17 @@ class Package {
   }
 
   // Returns how the file counts in the table.
-  Standing weigh_part(const Part& part, uint32_t column, Support support, bool has_better_build,
-                      std::vector<Trouble>& troubles) const {
+  Standing weigh_part(const Part& part, uint32_t column, Support support, bool has_better_build) {
     const Standing by_code =
         part.outcomes.empty() ? Standing::none : standing_of(part.outcomes[column].verdict->overall);
     const auto add = [&](Trouble::Kind kind, Standing standing) {
-      // An old driver is a cause of its own, and must not put the blame on a side library.
+      // An old driver gets its own finding. It must not turn a minor library's missing code into an error.
       const bool lacks_code = kind == Trouble::code && part.outcomes[column].verdict->fit != image::Fit::form_too_new;
       const bool runs = support.with_its_driver || (lacks_code && support.by_its_code);
       const bool rest_runs = (is_owned_ && runs) || has_only_add_ons_ || can_compile(part, column);
-      const bool is_certain = standing == Standing::unrunnable && !rest_runs;
-      Trouble trouble{&part,
-                      column,
-                      kind,
-                      is_certain || request_.is_gate() ? Severity::error : Severity::warning,
-                      excuse_for(part, standing, runs, has_better_build),
-                      rest_runs && standing == Standing::unrunnable};
-      if (standing == Standing::jit && request_.requirement != commands::Requirement::native) {
-        trouble.severity = rules::severity_of_jit(*part.outcomes[column].verdict);
-      }
-      const bool is_ignored = request_.ignored.includes(code_of(trouble), part.path);
-      if (is_ignored || trouble.excuse != nullptr) trouble.severity = Severity::note;
-      troubles.push_back(trouble);
-      return trouble.excuse != nullptr ? Standing::optional
-             : is_ignored              ? Standing::ignored
-             : trouble.rest_runs       ? Standing::partial
-                                       : standing;
+      return add_trouble({&part, column, kind, excuse_for(part, standing, runs, has_better_build),
+                          rest_runs && standing == Standing::unrunnable},
+                         standing);
     };
     const Standing by_driver =
         is_blocked(part, column) ? add(Trouble::later_cuda, Standing::unrunnable) : Standing::none;
@@ -259,32 +305,21 @@ class Package {
     return part.outcomes.empty() && (!is_owned_ || sign_of_compiling_ != nullptr);
   }
 
-  Standing weigh_nvrtc_ptx(const Part& part, uint32_t column, std::vector<Trouble>& troubles) const {
+  Standing weigh_nvrtc_ptx(const Part& part, uint32_t column) {
     const image::Target& target = request_.columns[column].target;
     if (!target.driver || target.driver_is_later || *target.driver >= driver_for_ptx_of(*part.nvrtc))
       return Standing::none;
-    const bool is_certain = depends_on_nvrtc(part);
-    const bool is_ignored = request_.ignored.includes("ptx-too-new", part.path);
-    const Severity severity = is_certain || request_.is_gate() ? Severity::error : Severity::warning;
-    troubles.push_back(
-        {&part, column, Trouble::nvrtc_ptx, is_ignored ? Severity::note : severity, nullptr, !is_certain});
-    return is_ignored ? Standing::ignored : is_certain ? Standing::unrunnable : Standing::partial;
+    return add_trouble({&part, column, Trouble::nvrtc_ptx, nullptr, !depends_on_nvrtc(part)}, Standing::unrunnable);
   }
 
-  // It is a warning even where the package has nothing else: a program may build for an older GPU, and leave the rest
-  // to the driver, or be pointed to another compiler.
-  void weigh_compilers(uint32_t column, std::vector<Trouble>& troubles,
-                       const std::function<void(const Part&, Standing)>& count) const {
+  // A bundled compiler that cannot build for the GPU is only a warning. The program may build PTX for an older GPU
+  // instead, or be pointed to another compiler.
+  void weigh_compilers(uint32_t column) {
     const int arch = request_.columns[column].target.arch;
     const auto fails = [&](const Part* part) { return rules::compiles_for(part->built_with.value(), arch) == false; };
-    if (sign_of_compiling_ != nullptr) count(*sign_of_compiling_, Standing::run_time);
     if (compilers_.empty() || !std::ranges::all_of(compilers_, fails)) return;
     const Part& newest = *std::ranges::max(compilers_, {}, [](const Part* part) { return part->built_with; });
-    Trouble trouble{&newest, column, Trouble::compiler, request_.is_gate() ? Severity::error : Severity::warning};
-    const bool is_ignored = request_.ignored.includes(code_of(trouble), newest.path);
-    if (is_ignored) trouble.severity = Severity::note;
-    troubles.push_back(trouble);
-    count(newest, is_ignored ? Standing::ignored : Standing::no_compiler);
+    add_to_table(newest, column, add_trouble({&newest, column, Trouble::compiler}, Standing::no_compiler));
   }
 
   std::span<const Part> parts_;
@@ -294,8 +329,10 @@ class Package {
   std::vector<const Part*> main_;  // those that decide whether the package runs
   std::vector<const Part*> compilers_;
   const Part* unread_ = nullptr;
-  std::map<std::string, std::vector<const Part*>> builds_;  // by their names without numbers
-  const Part* sign_of_compiling_ = nullptr;                 // in a package without kernels of its own
+  std::map<std::string, std::vector<const Part*>> builds_;   // by their names without numbers
+  const Part* sign_of_compiling_ = nullptr;                  // in a package without kernels of its own
+  std::map<std::string, std::pair<Row, const Part*>> rows_;  // each with its file, if no package owns that
+  Weighed weighed_;
 };
 
 }  // namespace
@@ -307,45 +344,7 @@ std::string_view name_of(Standing standing) {
 }
 
 Weighed weigh(std::span<const Part> parts, const commands::ScanRequest& request, const std::vector<bool>& undriven) {
-  const Package package(parts, request);
-  Weighed weighed;
-  std::map<std::string_view, Row> rows;
-  const auto row_of = [&](const Part& part) -> Row& {
-    const std::string& name = part.package ? *part.package : part.path;
-    Row& row = rows.try_emplace(name, Row{name, part.package.has_value()}).first->second;
-    row.cells.resize(request.columns.size());
-    return row;
-  };
-  for (const Part& part : parts) {
-    if (!part.outcomes.empty()) ++row_of(part).files;
-  }
-  if (const Part* sign = package.sign_of_compiling()) {
-    weighed.troubles.push_back({sign, 0, Trouble::not_compiled, Severity::note});
-    row_of(*sign);
-  }
-  for (uint32_t column = 0; column < request.columns.size(); ++column) {
-    if (undriven[column]) continue;
-    if (!request.columns[column].driver)
-      weighed.needed_driver = std::max(weighed.needed_driver, package.needed_driver(column));
-    package.weigh_column(column, weighed.troubles, [&](const Part& part, Standing standing) {
-      if (standing == Standing::none) return;
-      Cell& cell = row_of(part).cells[column];
-      if (standing < cell.standing) cell = {standing};
-      cell.files += standing == cell.standing && !part.outcomes.empty() ? 1 : 0;
-    });
-  }
-  for (const Part& part : parts[0].package ? parts.first(1) : parts) {
-    if (!rows.contains(part.package ? *part.package : part.path)) continue;
-    Row& row = row_of(part);
-    for (uint32_t column = 0; column < request.columns.size(); ++column) {
-      if (undriven[column]) row.cells[column] = {Standing::unrunnable};
-      row.oldest_driver = std::max(row.oldest_driver, package.oldest_driver(column, part.package ? nullptr : &part));
-    }
-  }
-  merge_later_cuda(weighed.troubles, request);
-  std::ranges::stable_sort(weighed.troubles, {}, &Trouble::part);
-  for (auto& [name, row] : rows) weighed.rows.push_back(std::move(row));
-  return weighed;
+  return Package(parts, request).weigh(undriven);
 }
 
 }  // namespace gpushim::scan

@@ -32,6 +32,14 @@ std::string with_driver(const Column& column) {
                               : '@' + cuda_of(driver).text());
 }
 
+// The one place where scan changes a severity, besides --ignore. The machine's faults explain why no GPU was found, but
+// are no fault of the files.
+std::vector<Finding> as_scans_notes(std::vector<Finding> findings) {
+  std::erase_if(findings, [](const Finding& finding) { return finding.severity == Severity::note; });
+  for (Finding& finding : findings) finding.severity = Severity::note;
+  return findings;
+}
+
 }  // namespace
 
 void ScanRequest::add_gpu(const rules::NamedGpu& gpu, const std::string& label) {
@@ -86,10 +94,7 @@ ScanRequest make_scan_request(Context& context, Paths paths, const std::optional
   request.lists_support = machine.devices.empty();
   for (const int arch : request.lists_support ? rules::named_architectures() : std::vector<int>())
     request.add_gpu({arch});
-  // They say why no GPU was found, and are no fault of the files.
-  for (Finding finding : machine.findings) {
-    if (std::exchange(finding.severity, Severity::note) != Severity::note) request.machines_findings.push_back(finding);
-  }
+  request.machines_findings = as_scans_notes(machine.findings);
   request.misses_own_gpus = may_hide_gpus(machine);
   return request;
 }

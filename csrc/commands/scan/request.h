@@ -25,9 +25,10 @@ struct ScanRequest {
   Paths paths = {};                          // none for the Python environment
   std::optional<rules::Driver> driver = {};  // for each GPU that has none of its own
   std::vector<Column> columns = {};
-  bool is_fleet = false;         // some GPU has a driver of its own
-  bool lists_support = false;    // no GPU was given or found, so the columns are all that have a name
-  bool misses_own_gpus = false;  // see may_hide_gpus()
+  bool is_fleet = false;              // some GPU has a driver of its own
+  bool lists_support = false;         // no GPU was given or found, so the columns are all that have a name
+  bool misses_own_gpus = false;       // see may_hide_gpus()
+  bool excuses_nvidias_gaps = false;  // a warning that an NVIDIA library lacks code is only a note
   Requirement requirement = Requirement::none;
   Ignored ignored = Ignored();
   std::vector<Finding> machines_findings = {};  // why no GPU was found

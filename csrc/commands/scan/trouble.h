@@ -18,9 +18,9 @@ struct Trouble {
   const Part* part;
   uint32_t column;
   Kind kind;
-  Severity severity;
-  const char* excuse = nullptr;  // why it is only a note
-  bool rest_runs = false;        // other libraries of its package do, or the kernels that it compiles
+  const char* excuse = nullptr;        // why it is only a note
+  bool rest_runs = false;              // the package's other libraries run, or the kernels that it compiles do
+  Severity severity = Severity::note;  // see severity_of() in package.cpp
 };
 
 // Its file must have kernels.

@@ -35,7 +35,7 @@ std::string distinct_name(const Part& part, std::span<const Part> parts) {
   return std::string(path.substr(start));
 }
 
-Finding about_compiler(const rules::Subject& subject, const Part& part) {
+Finding about_compiler(const rules::Subject& subject, const Part& part, Severity severity) {
   const image::Version release = part.built_with.value();
   const image::Architecture& gpu = *image::architecture_of(std::ranges::max(subject.archs));
   const bool too_old = release < gpu.first_cuda;
@@ -44,7 +44,7 @@ Finding about_compiler(const rules::Subject& subject, const Part& part) {
   const char* compiler = file_name(part.path).starts_with("ptxas") ? "ptxas" : "NVRTC";
   const std::string package = part.package.value();
   return {"bundled-compiler",
-          Severity::warning,
+          severity,
           cat("the ", compiler, " in ", package, " is too ", too_old ? "old" : "new", " to build for ", subject.gpu),
           cat("install a release of ", without_version(package), " that has ", wanted,
               ", or point the program to another ", compiler),
@@ -55,7 +55,7 @@ Finding about_compiler(const rules::Subject& subject, const Part& part) {
            {"needs", wanted}}};
 }
 
-Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part) {
+Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part, Severity severity) {
   const Part& nvrtc = *part.nvrtc;
   const image::Version release = nvrtc.built_with.value();
   const image::Version driver = subject.target.driver.value();
@@ -66,7 +66,7 @@ Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part) {
       is_replaceable ? cat("install ", replace_all(without_version(source), "_", "-"), ' ', driver.text(), " or older")
                      : rules::how_to_get_older_build(part.builder, part.package, part.path, driver);
   return {"ptx-too-new",
-          Severity::error,
+          severity,
           cat(subject.name.empty() ? file_name(part.path) : subject.name, " compiles kernels with the NVRTC in ",
               source, ", whose PTX is too new for the driver of ", subject.gpu),
           other_fix + ", or update the driver",
@@ -93,11 +93,17 @@ Finding about_compiling(const Part& part) {
            {"evidence", cat("it has no library of its own with kernels, and ", sign)}}};
 }
 
-Finding about_code(const rules::Subject& subject, const Trouble& trouble) {
+Finding about(const rules::Subject& subject, const Trouble& trouble) {
+  const Part& part = *trouble.part;
+  const Severity severity = trouble.severity;
+  if (trouble.kind == Trouble::later_cuda) return explain_later_cuda(subject, part.cuda_needed.value(), severity);
+  if (trouble.kind == Trouble::compiler) return about_compiler(subject, part, severity);
+  if (trouble.kind == Trouble::nvrtc_ptx) return about_nvrtc_ptx(subject, part, severity);
+  if (trouble.kind == Trouble::not_compiled) return about_compiling(part);
   const rules::LibraryVerdict& verdict = verdict_of(trouble);
-  if (verdict.overall == Verdict::jit) return explain_jit(subject, verdict);
-  if (verdict.overall == Verdict::unknown) return explain_unknown(subject, verdict, trouble.part->unpack_failure);
-  return explain(subject, verdict, trouble.severity);
+  if (verdict.overall == Verdict::jit) return explain_jit(subject, verdict, severity);
+  if (verdict.overall == Verdict::unknown) return explain_unknown(subject, verdict, part.unpack_failure, severity);
+  return explain(subject, verdict, severity);
 }
 
 std::string gpus_of(std::span<const Trouble> troubles, const ScanRequest& request) {
@@ -119,12 +125,7 @@ Finding finding_across(std::span<const Trouble> troubles, const ScanRequest& req
     const int arch = request.columns[each.column].target.arch;
     if (std::ranges::count(subject.archs, arch) == 0) subject.archs.push_back(arch);
   }
-  Finding finding = trouble.kind == Trouble::code         ? about_code(subject, trouble)
-                    : trouble.kind == Trouble::later_cuda ? explain_later_cuda(subject, part.cuda_needed.value())
-                    : trouble.kind == Trouble::compiler   ? about_compiler(subject, part)
-                    : trouble.kind == Trouble::nvrtc_ptx  ? about_nvrtc_ptx(subject, part)
-                                                          : about_compiling(part);
-  finding.severity = trouble.severity;
+  Finding finding = about(subject, trouble);
   if (trouble.kind != Trouble::later_cuda && trouble.kind != Trouble::not_compiled)
     finding.details.push_back({"gpu", column.key});
   if (trouble.excuse != nullptr) {
@@ -161,7 +162,8 @@ std::string nvidias_fix_key(std::span<const Trouble> troubles, const ScanRequest
   const rules::LibraryVerdict& verdict = verdict_of(trouble);
   const image::Target& target = request.columns[trouble.column].target;
   // cuDNN dropped old GPUs in the middle of CUDA 12, and so has its own advice.
-  return cat(key, gpus_of(troubles, request), contains(package, "cudnn") && rules::is_too_old_for(verdict, target.arch),
+  return cat(key, verdict.overall == Verdict::jit ? gpus_of(troubles, request) : "",
+             contains(package, "cudnn") && rules::is_too_old_for(verdict, target.arch),
              verdict.fit == image::Fit::ptx_too_new && rules::would_heal(verdict, target));
 }
 

@@ -181,9 +181,9 @@ Severity severity_of_jit(const LibraryVerdict& verdict) {
   return verdict.ptx_size >= slow_to_compile ? Severity::warning : Severity::note;
 }
 
-Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict) {
-  Finding finding = about(subject, verdict, "jit-only", severity_of_jit(verdict));
-  const bool slow = finding.severity != Severity::note;
+Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict, Severity severity) {
+  Finding finding = about(subject, verdict, "jit-only", severity);
+  const bool slow = severity_of_jit(verdict) != Severity::note;
   finding.summary =
       cat(verdict.fit == Fit::native ? "most of " : "", name_in(subject), " has only ",
           verdict.ptx_size == 0 ? "Tile IR" : "PTX", " for ", subject.gpu, ", which the driver must compile",
@@ -200,8 +200,9 @@ Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict) {
   return finding;
 }
 
-Finding explain_unknown(const Subject& subject, const LibraryVerdict& verdict, const Error& unpack_failure) {
-  Finding finding = about(subject, verdict, code_for(verdict.fit), Severity::warning);
+Finding explain_unknown(const Subject& subject, const LibraryVerdict& verdict, const Error& unpack_failure,
+                        Severity severity) {
+  Finding finding = about(subject, verdict, code_for(verdict.fit), severity);
   finding.summary = cat("whether ", name_in(subject), " runs on ", subject.gpu, " cannot be told");
   const auto is_in_doubt = [&](const Entry& entry) { return fit(entry, subject.target) == Fit::unknown; };
   const bool needs_payload = unpack_failure && std::ranges::none_of(verdict.entries, is_in_doubt);
@@ -210,9 +211,9 @@ Finding explain_unknown(const Subject& subject, const LibraryVerdict& verdict, c
   return finding;
 }
 
-Finding explain_later_cuda(const Subject& subject, int built_for) {
+Finding explain_later_cuda(const Subject& subject, int built_for, Severity severity) {
   const Version driver = subject.target.driver.value();
-  Finding finding = check_file_age(driver, built_for, subject.file).value();
+  Finding finding = check_file_age(driver, built_for, subject.file, severity).value();
   finding.summary.replace(0, file_name(subject.file).size(), name_in(subject));
   finding.help =
       how_to_get_older_major(subject.builder, subject.package, subject.file, driver.major) + ", or update the driver";

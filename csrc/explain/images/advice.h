@@ -39,11 +39,12 @@ bool is_too_old_for(const LibraryVerdict& verdict, int arch);
 Finding explain(const Subject& subject, const LibraryVerdict& verdict, Severity severity);
 // For code that the driver must compile. The amount decides the severity.
 Severity severity_of_jit(const LibraryVerdict& verdict);
-Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict);
+Finding explain_jit(const Subject& subject, const LibraryVerdict& verdict, Severity severity);
 // For code of which it cannot be told whether it runs. `unpack_failure` says why a payload stayed closed, if one did.
-Finding explain_unknown(const Subject& subject, const LibraryVerdict& verdict, const Error& unpack_failure);
+Finding explain_unknown(const Subject& subject, const LibraryVerdict& verdict, const Error& unpack_failure,
+                        Severity severity);
 // For a file that a later major version of CUDA built than the driver supports.
-Finding explain_later_cuda(const Subject& subject, int built_for);
+Finding explain_later_cuda(const Subject& subject, int built_for, Severity severity = Severity::error);
 // For an image that the driver has refused, for `reason`, or for a fault of the image's own.
 Finding explain_refusal(const Subject& subject, const image::Image& refused, image::Fit reason);
 Finding explain_invalid(const Subject& subject, const image::Image& refused, driver::Result result,

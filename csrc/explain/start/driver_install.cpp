@@ -76,11 +76,12 @@ std::optional<image::Version> cuda_of_module(const sys::Machine& machine) {
   return branch ? image::cuda_of_driver(*branch) : std::nullopt;
 }
 
-Finding too_old(image::Version driver, int runtime_major, const std::string& file) {
+Finding too_old(image::Version driver, int runtime_major, const std::string& file,
+                Severity severity = Severity::error) {
   const auto branch = image::first_driver_for({runtime_major, 0});
   return {
       "driver-too-old",
-      Severity::error,
+      severity,
       cat("the driver supports CUDA ", driver.text(), ", which is too old for the CUDA ", runtime_major, " runtime"),
       cat("install a build for CUDA ", driver.major, ", or update the driver"),
       {{"file", unless_empty(file)},
@@ -141,9 +142,10 @@ std::optional<Finding> check_driver_age(image::Version driver, int runtime_major
   return with_diagnosis(std::move(finding), diagnose(call, machine));
 }
 
-std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file) {
+std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file,
+                                      Severity severity) {
   if (driver.major >= built_for) return std::nullopt;
-  Finding finding = too_old(driver, built_for, file);
+  Finding finding = too_old(driver, built_for, file, severity);
   finding.summary =
       cat(file_name(file), " is built for CUDA ", built_for, ", but the driver supports CUDA ", driver.text());
   return finding;

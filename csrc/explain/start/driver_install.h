@@ -13,7 +13,7 @@ namespace gpushim::rules {
 std::optional<Finding> check_driver_present();
 
 // driver-too-old, for a file that was built with this major version of CUDA. The driver need not be this machine's.
-std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file);
+std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file, Severity severity);
 // driver-too-old, if a runtime of this major version refuses the driver. Either file may be empty, but only with
 // `driver_file`, the libcuda that was loaded, can it name one that hides the machine's newer own.
 std::optional<Finding> check_driver_age(image::Version driver, int runtime_major, const std::string& runtime_file,

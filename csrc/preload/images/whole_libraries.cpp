@@ -76,8 +76,8 @@ bool is_worth_telling(const rules::LibraryVerdict& verdict, bool read_in_full) {
 }
 
 Finding describe(const rules::Subject& subject, const rules::LibraryVerdict& verdict, const driver::Device& device) {
-  Finding finding =
-      verdict.overall == Verdict::jit ? explain_jit(subject, verdict) : explain(subject, verdict, Severity::warning);
+  Finding finding = verdict.overall == Verdict::jit ? explain_jit(subject, verdict, severity_of_jit(verdict))
+                                                    : explain(subject, verdict, Severity::warning);
   // NVIDIA's libraries choose among their own kernels, and PyTorch loads them all whether or not a job calls them.
   const bool is_nvidias_gap = subject.builder == rules::Builder::nvidia && verdict.overall != Verdict::jit;
   if (is_nvidias_gap || rules::is_side_library(verdict.entries, verdict.fit)) {
