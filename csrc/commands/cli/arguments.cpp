@@ -76,9 +76,8 @@ Arguments parse_arguments(const Command& command, std::span<char*> words) {
   options.insert(options.end(), {{"help", no_argument, nullptr, 'h'}, {}});
   const int count = static_cast<int>(words.size()) + 1;
   char** const argv = words.data() - 1;
-  const char* const mode = command.style == Command::ends_at_first_word ? "+:h" : "-:h";
-  for (int found = 0, at = optind; command.style != Command::left_to_python &&
-                                   (found = getopt_long(count, argv, mode, options.data(), nullptr)) != -1;
+  const char* const mode = command.flags_end_at_first_word ? "+:h" : "-:h";
+  for (int found = 0, at = optind; (found = getopt_long(count, argv, mode, options.data(), nullptr)) != -1;
        at = optind) {
     if (found == 'h') show_help(command);
     if (found == ':') refuse(command, cat(argv[at], " needs a value"));

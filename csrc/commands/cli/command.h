@@ -1,7 +1,6 @@
-// A subcommand of `gpushim`. To add one, write its file and list it below.
+// A subcommand of `gpushim`. To add one, write its file, declare it below and list it in main.cpp.
 #pragma once
 
-#include <array>
 #include <span>
 
 #include "commands/context.h"
@@ -38,13 +37,13 @@ struct Arguments {
 struct Command {
   std::string name;
   std::string summary;
-  int (*run)(Context& context, const Arguments& arguments);
-  std::string words = {};  // the plain ones, for the usage line
+  int (*run)(Context& context, const Arguments& arguments) = nullptr;  // null if the Python package has the command
+  std::string words = {};                                              // the plain ones, for the usage line
   size_t least_words = 0;
   size_t most_words = 0;
   std::vector<Flag> flags = {};
   std::string epilogue = {};
-  enum { parsed, ends_at_first_word, left_to_python } style = parsed;
+  bool flags_end_at_first_word = false;
 };
 
 inline constexpr size_t any_number = SIZE_MAX;
@@ -59,13 +58,7 @@ Command scan_command();
 Command load_command();
 Command doctor_command();
 Command locate_command();
-Command toolchain_command();
-Command report_command();
 Command explain_command();
-
-inline constexpr std::array all_commands = {run_command,    path_command,   selftest_command, scan_command,
-                                            load_command,   doctor_command, locate_command,   toolchain_command,
-                                            report_command, explain_command};
 
 // For the Lua and Julia packages, after the flag --binding.
 void serve_binding(Context& context, std::span<const std::string> words);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "base/usage_error.h"
 #include "commands/children/in_child.h"
@@ -15,12 +16,33 @@ namespace {
 
 constexpr const char* usage_line = "usage: gpushim [--help] [--version] COMMAND ...";
 
+Command toolchain_command() { return {"toolchain", "check a CUDA build's settings before compiling"}; }
+Command report_command() { return {"report", "merge the logs of many ranks and jobs"}; }
+
+constexpr std::array all_commands = {run_command,    path_command,   selftest_command, scan_command,
+                                     load_command,   doctor_command, locate_command,   toolchain_command,
+                                     report_command, explain_command};
+
 void show_commands() {
   say(cat(usage_line, "\n\nSurvive and explain faults in GPU jobs.\n\ncommands:"));
-  for (const auto describe : all_commands) {
-    const Command command = describe();
-    say(cat("  ", padded(command.name, 11), command.summary));
+  for (const auto describe : all_commands) say(cat("  ", padded(describe().name, 11), describe().summary));
+}
+
+// The Python package also parses the arguments.
+[[noreturn]] void hand_to_python(Context& context, const std::string& name, std::span<char*> words) {
+  Words command = context.python_package();
+  if (command.empty()) {
+    throw UsageError(
+        "this command needs gpushim's Python package, which this installation lacks; run `pip install` on gpushim's "
+        "source or wheel, or configure the prefix with -DGPUSHIM_PYTHON=ON");
   }
+  command.push_back(name);
+  command.insert(command.end(), words.begin(), words.end());
+  if (name == "toolchain") {
+    for (const auto& [variable, value] : context.variables_for_python_package())
+      setenv(variable.c_str(), value.c_str(), 1);
+  }
+  become(command);
 }
 
 int dispatch(const std::string& name, std::span<char*> words) {
@@ -34,6 +56,7 @@ int dispatch(const std::string& name, std::span<char*> words) {
       std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails as one to a full disk does
       if (fcntl(STDOUT_FILENO, F_GETFD) < 0) throw UsageError("stdout is closed");
     }
+    if (command.run == nullptr) hand_to_python(context, name, words);
     return command.run(context, parse_arguments(command, words));
   }
   if (name == child_flag) {

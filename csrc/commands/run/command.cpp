@@ -42,15 +42,15 @@ int run_with_core(Context& context, const Arguments& arguments) {
   }
   std::string preloads(environment("LD_PRELOAD"));
   if (const auto allocator = arguments.last("allocator")) {
-    const Options inherited = options_in_environment();
-    if (!inherited.enabled) {
-      throw UsageError("--allocator needs healing, and GPUSHIM is off; drop one of the two");
-    }
+    Options options = options_in_environment();
+    if (!options.enabled) throw UsageError("--allocator needs healing, and GPUSHIM is off; drop one of the two");
     preloads = with_allocator(context, preloads, *allocator);
-    // Unhealed, every deep-bound library would free into glibc. The user's own setting comes last, and may turn it off.
-    const bool is_off = parse_switch(unquoted(environment("GPUSHIM_HEAL"))) == false;
-    const auto [heal, is_new] = variables.emplace("GPUSHIM_HEAL", inherited.heal_ptx ? "ptx" : is_off ? "none" : "");
-    heal->second.insert(0, heal->second.empty() ? "allocator" : "allocator,");
+    // Without healing, every deep-bound library would free the allocator's blocks with glibc. The user's own setting is
+    // parsed last, so that it can still turn healing off.
+    const OptionSpec& heal = *option_flagged("heal");
+    std::string& value = variables.emplace(heal.variable, unquoted(environment(heal.variable))).first->second;
+    heal.parse(options, "allocator," + value);
+    value = heal.show(options);
   }
   variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -86,7 +86,7 @@ Command run_command() {
       {"allocator", "NAME|PATH",
        "use jemalloc, tcmalloc, mimalloc, glibc or this library throughout; implies --heal allocator"});
   command.epilogue = "After a bare --strict, --heal or --locate, the -- is needed.";
-  command.style = Command::ends_at_first_word;
+  command.flags_end_at_first_word = true;
   return command;
 }
 

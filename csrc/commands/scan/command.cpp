@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "base/usage_error.h"
 #include "commands/cli/output.h"
-#include "commands/scan/table.h"
 
 namespace gpushim::commands {
 namespace {

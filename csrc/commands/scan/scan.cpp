@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <utility>
 
 #include "base/usage_error.h"
 #include "commands/scan/examine.h"
@@ -41,11 +40,8 @@ class BoundedFindings {
 
   // The most severe first, and then by file.
   std::vector<Finding> take() {
-    std::multimap<std::pair<int, std::string>, Finding> sorted;
-    for (Finding& finding : std::exchange(findings_, {})) {
-      sorted.emplace(std::pair(-static_cast<int>(finding.severity), finding.detail("file")), std::move(finding));
-    }
-    for (auto& [key, finding] : sorted) findings_.push_back(std::move(finding));
+    std::ranges::stable_sort(findings_, {}, [](const Finding& finding) { return finding.detail("file"); });
+    std::ranges::stable_sort(findings_, std::greater(), &Finding::severity);
     for (const auto& [kind, counts] : counts_) {
       if (counts.unlisted == 0) continue;
       findings_.push_back({*Code::find(kind.first), kind.second,

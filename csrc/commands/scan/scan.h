@@ -36,5 +36,7 @@ ScanResult scan_files(Context& context, const ScanRequest& request);
 
 // The fields of a scan's JSON, but for "findings" and "files".
 Fields describe_scan(const ScanRequest& request, const ScanResult& result);
+// Prints a table of packages, and then the findings.
+void show_scan(const ScanRequest& request, const ScanResult& result);
 
 }  // namespace gpushim::commands

@@ -1,4 +1,4 @@
-#include "commands/scan/table.h"
+// A scan's result as people read it.
 
 #include <algorithm>
 #include <map>
@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "commands/cli/output.h"
+#include "commands/scan/scan.h"
 
 namespace gpushim::commands {
 namespace {

@@ -206,29 +206,21 @@ void digest_of(std::span<const Trouble> troubles, std::span<const Part> parts, c
 }
 
 std::vector<Finding> digest_of(const std::vector<Finding>& findings) {
-  struct Cause {
-    const Finding* first;
-    Paths others = {};
-    size_t count = 0;
-  };
-  std::vector<Cause> causes;
+  std::vector<std::vector<const Finding*>> groups;
   std::map<Paths, size_t> places;
   for (const Finding& finding : findings) {
     // Each damaged file is listed, since each is damaged in its own way.
     const bool is_shared =
         !finding.detail("package").empty() && (finding.code != "invalid-image" || finding.severity == Severity::note);
-    const Paths key = {finding.detail("package"), std::string(finding.code.name()),
-                       std::string(name_of(finding.severity)), finding.help};
-    const size_t place = is_shared ? places.emplace(key, causes.size()).first->second : causes.size();
-    if (place == causes.size()) {
-      causes.push_back({&finding});
-    } else if (++causes[place].count <= max_also) {
-      causes[place].others.emplace_back(file_name(finding.detail("file")));
-    }
+    const Paths key = {finding.detail("package"), cat(finding.code.name(), name_of(finding.severity)), finding.help};
+    const size_t place = is_shared ? places.emplace(key, groups.size()).first->second : groups.size();
+    (place < groups.size() ? groups[place] : groups.emplace_back()).push_back(&finding);
   }
   std::vector<Finding> digest;
-  for (const Cause& cause : causes) {
-    digest.emplace_back(*cause.first).details.push_back({"also", unless_empty(some_of(cause.others, cause.count))});
+  for (const auto& group : groups) {
+    Paths others;
+    for (size_t i = 1; i < group.size() && i <= max_also; ++i) others.emplace_back(file_name(group[i]->detail("file")));
+    digest.emplace_back(*group[0]).details.push_back({"also", unless_empty(some_of(others, group.size() - 1))});
   }
   return digest;
 }
