@@ -62,17 +62,24 @@ target_include_directories(gpushim_common PUBLIC csrc)
 target_compile_definitions(gpushim_common PUBLIC GPUSHIM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpushim_common PUBLIC ${CMAKE_DL_LIBS} pthread)
 
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS csrc/*.cpp csrc/*.h)
+add_custom_command(OUTPUT layers.checked DEPENDS ${all_sources} cmake/check_layers.cmake VERBATIM
+                   COMMAND "${CMAKE_COMMAND}" "-DSOURCES=${PROJECT_SOURCE_DIR}/csrc"
+                           -P "${PROJECT_SOURCE_DIR}/cmake/check_layers.cmake"
+                   COMMAND "${CMAKE_COMMAND}" -E touch layers.checked)
+add_custom_target(check_layers ALL DEPENDS layers.checked)
+
 gpushim_layer(gpushim_evidence STATIC machine packages)
 gpushim_layer(gpushim_explain STATIC explain)
 target_link_libraries(gpushim_evidence PUBLIC gpushim_common)
-target_link_libraries(gpushim_explain PUBLIC gpushim_evidence)
+target_link_libraries(gpushim_explain PUBLIC gpushim_common)
 
 # The core without its entry points, which the unit tests link too.
 gpushim_sources(live_sources preload)
 gpushim_sources(core_sources preload/core)
 list(REMOVE_ITEM live_sources ${core_sources})
 add_library(gpushim_live OBJECT ${live_sources})
-target_link_libraries(gpushim_live PUBLIC gpushim_explain)
+target_link_libraries(gpushim_live PUBLIC gpushim_common)
 
 add_library(gpushim SHARED ${core_sources})
 target_include_directories(gpushim PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>")

@@ -17,13 +17,4 @@ enum class Completion { not_started, late, finished };
 // If the time runs out the work goes on, so it must own all that it uses.
 Completion run_within(std::chrono::seconds limit, std::function<void()> work);
 
-// What `make` returns, or nothing if it fails or is late.
-template <class Make>
-auto within(std::chrono::seconds limit, Make make) {
-  using Answer = std::optional<decltype(make())>;
-  const auto answer = std::make_shared<Answer>();
-  const Completion completion = run_within(limit, [answer, make] { *answer = make(); });
-  return completion == Completion::finished ? std::move(*answer) : Answer();
-}
-
 }  // namespace gpushim

@@ -28,6 +28,12 @@ sigset_t signal_set(Signals... signals) {
   return set;
 }
 
+inline sigset_t every_signal() {
+  sigset_t all;
+  sigfillset(&all);
+  return all;
+}
+
 // Gives this thread a signal that it has taken, with its sender and its cause as they were.
 inline void send_again(siginfo_t& info) {
   if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), info.si_signo, &info) != 0) raise(info.si_signo);

@@ -104,6 +104,13 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   return parts;
 }
 
+std::string line_after(std::string_view text, std::string_view label) {
+  for (std::string_view line : split(text, "\n")) {
+    if (take_prefix(line, label)) return std::string(trim(line));
+  }
+  return "";
+}
+
 std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string_view directory_name(std::string_view path) {

@@ -48,6 +48,9 @@ std::string_view unquoted(std::string_view value);
 std::string lower(std::string_view text);
 // Splits at any of `separators`, trims each part and drops the empty ones.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+// The rest of the first line that starts with `label`.
+std::string line_after(std::string_view text, std::string_view label);
+
 std::string_view file_name(std::string_view path);
 std::string_view directory_name(std::string_view path);
 // Removes `prefix` from `text`, and returns whether it was there.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/bytes.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "machine/nvml_session.h"
 #include "model/gpus.h"
@@ -12,6 +13,7 @@ namespace gpushim::sys {
 namespace {
 
 constexpr unsigned max_nvml_gpus = 256;
+constexpr unsigned max_listed_processes = 1024;
 
 // Healthy GPUs give these for a question that their model, their driver or this user's rights do not cover.
 bool is_declined(nvml::Result result) {
@@ -89,17 +91,25 @@ void ask_use(void* library, nvml::Device device, GpuState& state) {
   if (auto mode = nvml::ComputeMode::shared; ASK_GPU(nvmlDeviceGetComputeMode, &mode)) {
     state.is_exclusive = mode != nvml::ComputeMode::shared;
   }
-  // With no room for an answer, it succeeds only when there are none.
-  unsigned room = 0;
-  const nvml::Result listed = GPUSHIM_NVML(library, nvmlDeviceGetComputeRunningProcesses_v2, device, &room, nullptr);
+  std::vector<nvml::Process> processes(max_listed_processes);
+  unsigned count = max_listed_processes;
+  const nvml::Result listed =
+      GPUSHIM_NVML(library, nvmlDeviceGetComputeRunningProcesses_v2, device, &count, processes.data());
   if (listed == nvml::insufficient_size || note_result(state, "nvmlDeviceGetComputeRunningProcesses_v2", listed)) {
-    state.has_processes = listed != nvml::success || room != 0;
+    state.has_processes = listed != nvml::success || count != 0;
+  }
+  processes.resize(listed == nvml::success ? std::min(count, max_listed_processes) : 0);
+  for (const nvml::Process& process : processes) {
+    state.holders.push_back({process.pid, std::string(trim(read_file(cat("/proc/", process.pid, "/comm")))),
+                             process.bytes == UINT64_MAX ? std::nullopt : std::optional(process.bytes)});
   }
   // From driver 510 on, the older call counts the driver's own reserve as used.
   if (nvml::DetailedMemory detailed{}; ASK_GPU(nvmlDeviceGetMemoryInfo_v2, &detailed)) {
     state.used_bytes = detailed.used;
+    state.total_bytes = detailed.total;
   } else if (nvml::Memory memory{}; ASK_GPU(nvmlDeviceGetMemoryInfo, &memory)) {
     state.used_bytes = memory.used;
+    state.total_bytes = memory.total;
   }
   state.is_use_known = state.used_bytes && state.failed_questions.size() == earlier_failures;
 }
@@ -136,10 +146,14 @@ void name_silent_gpus(std::vector<GpuState>& states) {
   }
 }
 
+GpuStates not_started(nvml::Result result) {
+  return {result == nvml::library_not_found ? "NVML is missing" : cat("NVML did not start (error ", result, ')')};
+}
+
 GpuStates states_of_all(void* library) {
   unsigned count = 0;
-  GpuStates all{GPUSHIM_NVML(library, nvmlDeviceGetCount_v2, &count), {}};
-  if (all.listing != nvml::success) return all;
+  if (const nvml::Result result = GPUSHIM_NVML(library, nvmlDeviceGetCount_v2, &count)) return not_started(result);
+  GpuStates all;
   for (unsigned index = 0; index < std::min(count, max_nvml_gpus); ++index) {
     nvml::Device device = nullptr;
     const nvml::Result result = GPUSHIM_NVML(library, nvmlDeviceGetHandleByIndex_v2, index, &device);
@@ -151,7 +165,7 @@ GpuStates states_of_all(void* library) {
   return all;
 }
 
-std::optional<GpuState> state_by_uuid(void* library, const std::string& uuid) {
+GpuState state_by_uuid(void* library, const std::string& uuid) {
   const auto handle_of = [&](const std::string& name, nvml::Device* device) {
     return GPUSHIM_NVML(library, nvmlDeviceGetHandleByUUID, name.c_str(), device) == nvml::success;
   };
@@ -165,29 +179,20 @@ std::optional<GpuState> state_by_uuid(void* library, const std::string& uuid) {
   }
   // That search fails with gpu_is_lost when any GPU is, so its code says nothing of this one.
   for (GpuState& state : states_of_all(library).gpus) {
-    if (state.uuid == uuid) return std::move(state);
+    if (!uuid.empty() && state.uuid == uuid) return std::move(state);
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
 
-std::optional<GpuState> gpu_state(const std::string& uuid) {
-  std::optional<GpuState> state;
-  if (!uuid.empty()) nvml::in_session([&](void* library) { state = state_by_uuid(library, uuid); });
-  return state;
-}
-
-GpuStates all_gpu_states() {
-  GpuStates all;
-  const nvml::Result started = nvml::in_session([&](void* library) { all = states_of_all(library); });
-  return started == nvml::success ? all : GpuStates{started, {}};
-}
-
-bool GpuState::is_in_use() const {
-  // An idle GPU has a few MiB in use, and the smallest context takes more than this.
-  constexpr uint64_t most_bytes_when_idle = 64 << 20;
-  return has_processes == true || used_bytes > most_bytes_when_idle;
+GpuStates read_gpu_states(std::span<const std::string> uuids) {
+  GpuStates states;
+  const nvml::Result started = nvml::in_session([&](void* library) {
+    if (uuids.empty()) states = states_of_all(library);
+    for (const std::string& uuid : uuids) states.gpus.push_back(state_by_uuid(library, uuid));
+  });
+  return started == nvml::success ? states : not_started(started);
 }
 
 }  // namespace gpushim::sys

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/environment.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "model/launcher.h"
 
 namespace gpushim::sys {
 namespace {
@@ -19,11 +19,6 @@ std::optional<int> number_in_file(const std::string& path) {
 }
 
 }  // namespace
-
-std::string mps_directory() {
-  const auto chosen = environment("CUDA_MPS_PIPE_DIRECTORY");
-  return std::string(chosen.empty() ? "/tmp/nvidia-mps" : chosen);
-}
 
 std::string mps_obstacle() {
   const auto refuses = [](const std::string& path, int mode) {

@@ -6,9 +6,7 @@
 
 namespace gpushim::sys {
 
-// Where clients of the Multi-Process Service look for its control socket.
-std::string mps_directory();
-// That socket, or the directory on the way to it, whose permissions keep this user out. Empty when none does.
+// MPS's control socket, or the directory on the way to it, whose permissions keep this user out. Empty when none does.
 std::string mps_obstacle();
 
 bool has_nvswitch();

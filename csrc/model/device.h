@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "base/wire.h"
 
 namespace gpushim::driver {
 
@@ -12,6 +13,7 @@ struct Device {
   int arch = 0;      // 90 for sm_90
   std::string uuid;  // empty until it is known, as is the name
   std::string name;
+  GPUSHIM_MEMBERS(index, arch, uuid, name)
 
   // "GPU 0 (NVIDIA H100, sm_90)"
   [[nodiscard]] std::string label() const { return cat("GPU ", index, " (", shown_name(), ", sm_", arch, ')'); }

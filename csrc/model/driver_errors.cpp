@@ -142,6 +142,11 @@ bool may_pass(Result result, Stage stage, bool driver_is_inherited) {
   return result == no_device || class_of(result) == passing;
 }
 
+bool may_come_from_gpu(Result result) {
+  constexpr std::array codes = {3, 46, 100, 101, 304, 999};
+  return std::ranges::count(codes, result) != 0;
+}
+
 // A bad argument, too many resources, too large a cooperative grid, a bad cluster size.
 bool refuses_launch(Result result) { return result == 1 || result == 701 || result == 720 || result == 912; }
 

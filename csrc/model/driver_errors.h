@@ -18,6 +18,7 @@ inline constexpr Result stub_library = 34;
 inline constexpr Result device_unavailable = 46;
 inline constexpr Result no_device = 100;
 inline constexpr Result invalid_device = 101;
+inline constexpr Result not_licensed = 102;
 inline constexpr Result no_binary_for_gpu = 209;
 inline constexpr Result ecc_error = 214;
 inline constexpr Result invalid_ptx = 218;
@@ -39,6 +40,14 @@ enum class ErrorClass {
 ErrorClass class_of(Result result);
 // Whether a step of starting is worth another try, given that a GPU could be visible.
 bool may_pass(Result result, Stage stage, bool driver_is_inherited);
+// The code itself says that the wrong libcuda was loaded.
+inline bool blames_library(Result result) {
+  return result == stub_library || result == system_driver_mismatch || result == compat_not_supported;
+}
+
+// Trouble with a GPU can give this code, which is what a failed request to the kernel module becomes.
+bool may_come_from_gpu(Result result);
+
 // Another process has the GPU, or its memory. That says nothing of the hardware.
 inline bool means_busy(Result result) { return result == device_unavailable || result == out_of_memory; }
 // The driver's own verdict on a launch. A launch also passes on others' errors, such as those of graph capture, which

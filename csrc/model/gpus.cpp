@@ -1,6 +1,5 @@
 #include "model/gpus.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,14 +25,6 @@ std::string first_word(const std::string& path, Test test) {
   const auto words = split(text, " \t\n");
   const auto found = std::ranges::find_if(words, test);
   return found == words.end() ? "" : std::string(*found);
-}
-
-// The rest of the first line that starts with `label`.
-std::string line_after(std::string_view text, std::string_view label) {
-  for (std::string_view line : split(text, "\n")) {
-    if (take_prefix(line, label)) return std::string(trim(line));
-  }
-  return "";
 }
 
 Selection select_one(std::string_view entry, const Machine& machine) {
@@ -115,32 +106,6 @@ std::vector<ModuleGpu> gpus_of_module() {
                     !is_excluded && !minor.empty() && !refusal_of("/dev/nvidia" + minor)});
   }
   return gpus;
-}
-
-std::vector<Card> cards_on_bus() {
-  std::vector<Card> cards;
-  for (const std::string& address : list_directory("/sys/bus/pci/devices")) {
-    const std::string facts = read_file(cat("/sys/bus/pci/devices/", address, "/uevent"));
-    // NVIDIA's vendor number, and the class of display controllers: a card's sound device has another.
-    if (contains(facts, "PCI_ID=10DE:") && contains(facts, "PCI_CLASS=30")) {
-      cards.push_back({address, line_after(facts, "DRIVER=")});
-    }
-  }
-  return cards;
-}
-
-bool is_gone_from_bus(const std::string& address) {
-  // A read that nothing answers gives all ones. So does a virtual function's vendor number, but not its class.
-  std::array<char, 16> start{};
-  const Descriptor file(open(cat("/sys/bus/pci/devices/", address, "/config").c_str(), O_RDONLY | O_CLOEXEC));
-  return file && read(file.get(), start.data(), start.size()) == std::ssize(start) &&
-         std::ranges::count(start, '\xff') == std::ssize(start);
-}
-
-std::vector<std::string> drivers_of_cards() {
-  std::vector<std::string> drivers;
-  for (const Card& card : cards_on_bus()) drivers.push_back(card.driver);
-  return drivers;
 }
 
 Selection select_gpus(std::optional<std::string_view> visible_devices, const Machine& machine) {

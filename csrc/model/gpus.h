@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/wire.h"
+
 namespace gpushim::sys {
 
 // WSL 2 and Jetson each have a libcuda and device nodes of their own.
@@ -13,6 +15,7 @@ enum class Platform { plain, wsl, jetson };
 struct RefusedNode {
   std::string path;
   int error;  // EACCES from the file's permissions, EPERM from a device cgroup
+  GPUSHIM_MEMBERS(path, error)
 };
 
 struct Machine {
@@ -27,6 +30,10 @@ struct Machine {
   std::vector<std::string> missing_shared;
   std::vector<RefusedNode> refused_shared;
   std::string module_version;  // of the kernel module, such as "580.65.06"; empty when unknown
+  GPUSHIM_MEMBERS(platform, nodes_listed, gpu_nodes, one_node_for_all, usable_gpus, uuids, refused_gpus, missing_shared,
+                  refused_shared, module_version)
+
+  [[nodiscard]] bool refuses_all_gpus() const { return gpu_nodes > 0 && usable_gpus == 0; }
 };
 
 Machine read_machine();
@@ -41,19 +48,6 @@ struct ModuleGpu {
 
 // In the order of the bus.
 std::vector<ModuleGpu> gpus_of_module();
-
-struct Card {
-  std::string address;
-  std::string driver;
-};
-
-// NVIDIA's GPUs, as the kernel found them.
-std::vector<Card> cards_on_bus();
-// Whether the kernel still lists that device, and it no longer answers.
-bool is_gone_from_bus(const std::string& address);
-
-// For each NVIDIA GPU on the PCI bus, the kernel driver that has it, such as "nouveau"; empty for one that has none.
-std::vector<std::string> drivers_of_cards();
 
 enum class Selection {
   some,    // at least one GPU could be visible

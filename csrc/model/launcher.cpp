@@ -30,23 +30,7 @@ bool is_current(const char* list) {
   return listed > 0 && (listed == on_node || (listed < on_node && listed == entries_in("CUDA_VISIBLE_DEVICES")));
 }
 
-}  // namespace
-
-bool in_container() {
-  return exists("/.dockerenv") || exists("/run/.containerenv") || exists("/.singularity.d") || in_enroot() ||
-         !first_setting({"KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "container"})
-              .empty();
-}
-
 bool in_slurm_job() { return !environment("SLURM_JOB_ID").empty(); }
-
-// A batch script that a step submitted has that step's id, so the id alone does not tell which list applies.
-std::string gpus_granted() {
-  const char* list = slurm_step() && is_current("SLURM_STEP_GPUS") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS";
-  return is_current(list) ? first_setting({list}) : "";
-}
-
-std::string binding_per_task() { return first_setting({"SLURM_GPUS_PER_TASK"}); }
 
 std::optional<LocalRank> local_rank() {
   // Innermost launcher first: torchrun under srun numbers its own workers.
@@ -67,6 +51,35 @@ Setter setter_of_visible_devices() {
   const std::string at_exec = '\0' + read_file("/proc/self/environ");
   if (!contains(at_exec, "=") || contains(at_exec, std::string_view("\0\0", 2))) return Setter::unknown;
   return contains(at_exec, cat('\0', "CUDA_VISIBLE_DEVICES=", *value, '\0')) ? Setter::inherited : Setter::program;
+}
+
+}  // namespace
+
+bool in_container() {
+  return exists("/.dockerenv") || exists("/run/.containerenv") || exists("/.singularity.d") || in_enroot() ||
+         !first_setting({"KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "container"})
+              .empty();
+}
+
+// A batch script that a step submitted has that step's id, so the id alone does not tell which list applies.
+std::string gpus_granted() {
+  const char* list = slurm_step() && is_current("SLURM_STEP_GPUS") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS";
+  return is_current(list) ? first_setting({list}) : "";
+}
+
+std::string mps_directory() {
+  const auto chosen = environment("CUDA_MPS_PIPE_DIRECTORY");
+  return std::string(chosen.empty() ? "/tmp/nvidia-mps" : chosen);
+}
+
+Launcher read_launcher() {
+  return {in_container(),
+          in_slurm_job(),
+          gpus_granted(),
+          first_setting({"SLURM_GPUS_PER_TASK"}),
+          std::optional<std::string>(variable("CUDA_VISIBLE_DEVICES")),
+          setter_of_visible_devices(),
+          local_rank()};
 }
 
 }  // namespace gpushim::sys

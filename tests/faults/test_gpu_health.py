@@ -38,4 +38,4 @@ def test_a_mig_instance_has_its_gpus_health():
 
 
 def test_without_nvml_nothing_is_known():
-    assert (health("absent"), health("absent", "GPU-a0")) == ([], [["GPU-a0", False, []]])
+    assert (health("absent"), health("absent", "GPU-a0")) == ([], [])

@@ -21,10 +21,10 @@ def dying(error, before="start()"):
 )
 def test_a_hardware_error_is_for_the_administrator(error, nvml):
     result = job(dying(error) + "; raise RuntimeError('CUDA error: unspecified launch failure')", nvml)
-    assert result.codes == ["hardware-fault", "context-dead"]
+    assert result.codes == ["hardware-fault"]
     assert result.findings[0]["details"]["gpu_uuid"] == stand_in_uuid(0)
     assert (stand_in_uuid(0) in result.stderr, "administrator" in result.stderr) == (True, True)
-    said = result.stderr + result.findings[1]["help"]
+    said = result.stderr + result.findings[0]["help"]
     assert [word for word in ("kernel", "GPUSHIM_LOCATE", "context-dead") if word in said] == []
 
 
@@ -44,9 +44,9 @@ def test_the_gpu_is_not_accused_of_a_kernels_bug(error, nvml, health):
 
 
 @pytest.mark.parametrize("strict", ["on", "hardware-fault", "context-dead"])
-def test_strict_ends_the_job_with_both_logged(strict):
+def test_strict_ends_the_job_at_either_code(strict):
     result = job(dying(214), GPUSHIM_STRICT=strict)
-    assert (result.status, result.codes) == (86, ["hardware-fault", "context-dead"])
+    assert (result.status, result.codes) == (86, ["hardware-fault"])
     assert result.stderr.count("gpushim: ") == 1
 
 

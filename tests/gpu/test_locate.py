@@ -34,7 +34,7 @@ def located(result):
     print(result.stderr)
     assert (result.status, [each["code"] for each in result.loud]) == (
         -signal.SIGABRT,
-        ["kernel-fault", "context-dead"],
+        ["kernel-fault"],
     )
     assert ("result" in result.stdout, result.stderr.count("gpushim: ")) == (False, 1)
     return result.only("kernel-fault")["details"]

@@ -8,7 +8,7 @@ from support.process import ROOT, run
 from support.tools import tool_file
 
 DRIVER, NVML, ERRORS = (
-    ROOT / "csrc" / name for name in ["model/driver_abi.h", "machine/nvml_abi.h", "model/driver_errors.cpp"]
+    ROOT / "csrc" / name for name in ["model/driver_abi.h", "model/nvml_abi.h", "model/driver_errors.cpp"]
 )
 # What each of gpushim's own types stands for. Any other type must be the very same.
 TYPES = {

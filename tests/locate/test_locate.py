@@ -42,7 +42,7 @@ def leftovers(pid):
 def test_the_kernel_is_named_before_the_process_aborts(armed):
     path = str(image("sm_90.cubin"))
     result = with_driver(FAULTING.format(LOAD.format(path)), **armed())
-    assert (result.status, result.stdout, result.codes) == (ABORTED, "", ["kernel-fault", "context-dead"])
+    assert (result.status, result.stdout, result.codes) == (ABORTED, "", ["kernel-fault"])
     finding, stacks = result.stderr.split("Fatal Python error")
     assert finding.splitlines()[:3] == [
         "gpushim: error[kernel-fault]: kernel store used an illegal address on GPU 0 (Stand-in GPU)",
@@ -149,7 +149,7 @@ def test_another_thread_may_close_a_library_while_it_is_searched_for_the_kernel(
     host = build("unloading", "harm/unloading.cpp", "-O1", "-pthread", "-Wl,-z,now")
     for look in itertools.count(1):
         result = run(host, "fault", library, look, preload=True, LD_LIBRARY_PATH=SELFTEST, **armed())
-        assert (result.status, result.codes) == (ABORTED, ["kernel-fault", "context-dead"]), look
+        assert (result.status, result.codes) == (ABORTED, ["kernel-fault"]), look
         assert result.only("kernel-fault")["details"].get("file") == str(library), look
         if result.stdout != "closing\n":
             break
@@ -201,12 +201,15 @@ def installation(root, reader):
 
 
 @pytest.mark.parametrize(
-    ("reader", "evidence"),
-    [("kill -SEGV $$", "gave no answer"), pytest.param("exec sleep 99", "not finish", marks=pytest.mark.full)],
+    ("reader", "reason"),
+    [
+        ("kill -SEGV $$", "ended without an answer"),
+        pytest.param("exec sleep 99", "did not answer", marks=pytest.mark.full),
+    ],
 )
-def test_a_reader_that_fails_still_gives_context_dead(armed, tmp_path, reader, evidence):
+def test_a_reader_that_fails_still_gives_context_dead(armed, tmp_path, reader, reason):
     result = with_driver(FAULTING.format(""), **installation(tmp_path, reader), **armed())
-    assert (result.status, evidence in result.only("context-dead")["details"]["evidence"]) == (ABORTED, True)
+    assert (result.status, reason in result.only("context-dead")["details"]["why"]) == (ABORTED, True)
 
 
 def test_closed_streams_and_an_ignored_sigchld_do_not_stop_it(armed):

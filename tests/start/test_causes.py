@@ -96,7 +96,7 @@ def test_error_35_from_no_driver(gpus, severity, tmp_path):
     ],
 )
 def test_visible_devices_that_select_nothing(value, error, severity, advice, tmp_path):
-    machine = fake_machine(tmp_path, gpus=2)
+    machine = {**fake_machine(tmp_path, gpus=2), "GPUSHIM_PRINT": "note"}
     finding = with_driver("start()", fail=f"cuInit={error}", CUDA_VISIBLE_DEVICES=value, **machine).only(
         "no-visible-device"
     )

@@ -196,7 +196,7 @@ GRANTED = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": 2, "SLURM_GPUS_ON_NODE": 1}
     ],
 )
 def test_why_no_gpu_can_be_opened(files, variables, name, severity, tmp_path):
-    finding = outcome(100, tmp_path, gpus=0, files=files, **variables)
+    finding = outcome(100, tmp_path, gpus=0, files=files, GPUSHIM_PRINT="note", **variables)
     assert (finding["code"], cause(finding), finding["severity"]) == ("no-visible-device", name, severity), finding
 
 
@@ -211,7 +211,9 @@ def test_why_no_gpu_can_be_opened(files, variables, name, severity, tmp_path):
     ],
 )
 def test_who_set_the_visible_devices(variables, code, why, fix, tmp_path):
-    result = with_driver(f"{code}\nstart()", fail="cuInit=100", **variables, **fake_machine(tmp_path))
+    result = with_driver(
+        f"{code}\nstart()", fail="cuInit=100", GPUSHIM_PRINT="note", **variables, **fake_machine(tmp_path)
+    )
     finding = result.only("no-visible-device")
     assert (why in finding["details"]["why"], fix in finding["help"]) == (True, True), finding
 
@@ -276,6 +278,8 @@ def test_error_35_from_a_libcuda_that_is_older_than_the_machines_driver(module, 
     assert (f"take {old} out of" in finding["help"], "update the driver" in finding["help"]) == (shadowed, not shadowed)
 
 
+# A note is explained only when it is asked for.
+SHOW_FINDINGS = "show(*({'help': each.help, 'details': each.details} for each in gpushim.findings()))"
 RUNTIMES_BAD_ORDINAL = "cu.stand_in_log(b'Invalid device number 3 provided, must be in the range of 0 to 0')"
 BAD_ORDINAL = "cu.stand_in_log(b'Returning 101 (CUDA_ERROR_INVALID_DEVICE) from cuDeviceGet')"
 PER_TASK = {"SLURM_LOCALID": 3, "SLURM_GPUS_PER_TASK": 1, "CUDA_VISIBLE_DEVICES": 0}
@@ -295,8 +299,9 @@ PER_TASK = {"SLURM_LOCALID": 3, "SLURM_GPUS_PER_TASK": 1, "CUDA_VISIBLE_DEVICES"
 def test_a_bad_ordinal_is_a_note_that_its_exception_shows(call, variables, why, fix, tmp_path):
     options = {"CUDA_VISIBLE_DEVICES": None, **variables, **fake_machine(tmp_path, gpus=4)}
     failing = "raise RuntimeError('CUDA error: invalid device ordinal')"
-    survived = with_driver(f"start(); {call}", **options)
-    finding = survived.only("invalid-device")
+    survived = with_driver(f"start(); {call}; {SHOW_FINDINGS}", **options)
+    [finding] = survived.json()
+    assert survived.codes == ["invalid-device"]
     assert (survived.stderr, why in finding["details"]["why"], fix in finding["help"]) == ("", True, True), finding
     assert fix in with_driver(f"start(); {call}; {failing}", **options).stderr
     assert "gpushim" not in with_driver(f"start(); {failing}", **options).stderr
@@ -305,8 +310,9 @@ def test_a_bad_ordinal_is_a_note_that_its_exception_shows(call, variables, why, 
 @pytest.mark.parametrize(("files", "name"), [(NVSWITCH, "fabric-manager"), ({}, None)])
 def test_a_fabric_error_after_the_start_is_a_note(files, name, tmp_path):
     code = "start(); cu.stand_in_log(b'Returning 802 (CUDA_ERROR_SYSTEM_NOT_READY) from cuMulticastBindMem')"
-    result = with_driver(code, **fake_machine(tmp_path, files=files))
-    finding = result.only("fabric-error")
+    result = with_driver(f"{code}; {SHOW_FINDINGS}", **fake_machine(tmp_path, files=files))
+    [finding] = result.json()
+    assert result.codes == ["fabric-error"]
     assert (result.stderr, cause(finding), "nvidia-fabricmanager" in finding["help"]) == ("", name, True)
 
 

@@ -95,7 +95,9 @@ def test_a_client_of_mps_sees_what_its_server_does(tmp_path):
 def test_a_job_that_sees_none_blames_the_node_only_for_its_own_causes(
     tmp_path, granted, selected, machine, cause, missing
 ):
-    details = start(tmp_path, granted, selected, 0, **machine).only("no-visible-device")["details"]
+    details = start(tmp_path, granted, selected, 0, GPUSHIM_PRINT="note", **machine).only("no-visible-device")[
+        "details"
+    ]
     assert (details["cause"], details.get("gpus_missing")) == (cause, missing)
 
 
@@ -108,10 +110,10 @@ def test_a_batch_script_and_sallocs_shell_have_the_jobs_gpus_and_are_no_step(tmp
 
 
 def test_a_job_without_gpus_is_not_owed_those_of_the_step_that_submitted_it(tmp_path):
-    result = start(tmp_path, "0,1,2,3", None, 0, files=withheld(0, 1, 2, 3), SLURM_GPUS_ON_NODE=None)
-    finding = result.only("no-visible-device")
-    assert (result.stderr, finding["details"]["cause"], "gpus_missing" in finding["details"]) == (
-        "",
+    inherited = {"files": withheld(0, 1, 2, 3), "SLURM_GPUS_ON_NODE": None, "GPUSHIM_PRINT": "note"}
+    finding = start(tmp_path, "0,1,2,3", None, 0, **inherited).only("no-visible-device")
+    assert (finding["severity"], finding["details"]["cause"], "gpus_missing" in finding["details"]) == (
+        "note",
         "gpus-withheld",
         False,
     )

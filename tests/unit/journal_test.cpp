@@ -48,18 +48,6 @@ ISOLATED_TEST(Journal, AFloodOfNotesLeavesRoomForAnError) {
   EXPECT_EQ(take_errors().size(), 0);
 }
 
-ISOLATED_TEST(Journal, ANotesPackageIsLookedUpOnceAndOnlyWhenAskedFor) {
-  int descriptions = 0;
-  record_with_package("/nowhere/libk.so", [&](const std::optional<std::string>& /*package*/) {
-    ++descriptions;
-    return about(Severity::note);
-  });
-  EXPECT_EQ(descriptions, 1);
-  findings();
-  findings();
-  EXPECT_EQ(descriptions, 2);
-}
-
 TEST(Journal, StrictEndsTheProcessAtAnErrorAlone) {
   const auto under_strict = [](Severity severity) {
     return status_of([&] {

@@ -1,11 +1,11 @@
 #include "commands/children/child.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstring>
 #include <memory>
@@ -69,6 +69,7 @@ void read_stderr(Bytes text, Outcome& outcome) {
 }
 
 void read_answers(Bytes text, Outcome& outcome) {
+  outcome.raw_answers = std::string(tail_of(cat(outcome.raw_answers, text)));
   for (const std::string_view line : split(text, "\n")) {
     const auto record = parse_json(line);
     if (!record || record->as<Fields>() == nullptr) continue;
@@ -76,16 +77,13 @@ void read_answers(Bytes text, Outcome& outcome) {
   }
 }
 
-// One of the child's outputs. It is a pipe, so that a full disk loses nothing. This process keeps the writing end too,
-// and never waits for the pipe to close: a grandchild, or a child stuck in the driver, may hold it open for ever.
+// One of the child's outputs. A child may print without end, so what has piled up is digested, in whole lines.
 struct Stream {
   void (*digest)(Bytes text, Outcome& outcome);
-  Pipe pipe = make_pipe();
   std::string pending = {};
 
-  // One read empties a pipe. A child may print without end, so what has piled up is digested, in whole lines.
-  void take(std::span<char> buffer, Outcome& outcome) {
-    pending.append(buffer.data(), std::max<ssize_t>(read(pipe.reader.get(), buffer.data(), buffer.size()), 0));
+  void take(Bytes text, Outcome& outcome) {
+    pending += text;
     if (pending.size() < 2 * max_output) return;
     const size_t whole = std::max(pending.rfind('\n') + 1, max_output);
     digest(Bytes(pending).substr(0, whole), outcome);
@@ -117,29 +115,13 @@ const Finding* Outcome::finding(Code code) const {
 }
 
 Outcome run_child(Context& context, const Paths& command, const ChildOptions& options) {
-  using Clock = std::chrono::steady_clock;
-  constexpr int heartbeat_ms = 20;
-  const sys::Descriptor in(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  std::array<Stream, 3> streams = {{{read_stdout}, {read_stderr}, {read_answers}}};
-  const auto writer = [&](size_t i) { return streams[i].pipe.writer.get(); };
-  KeptChild child(context.command(), command, child_environment(context, options),
-                  {in.get(), writer(0), writer(1), writer(2)});
-  // The child's end comes first, so that the round which sees it also sees all that the child wrote.
-  std::vector<pollfd> watched = {{child.descriptor(), POLLIN, 0}};
-  for (const Stream& stream : streams) watched.push_back({stream.pipe.reader.get(), POLLIN, 0});
-
   Outcome outcome;
-  const auto buffer = std::make_unique_for_overwrite<std::array<char, max_output>>();
-  const auto deadline = Clock::now() + std::chrono::duration<double>(options.timeout);
-  for (bool is_late = false; !outcome.status && !is_late;) {
-    context.heartbeat();
-    is_late = Clock::now() > deadline;
-    if (poll(watched.data(), watched.size(), heartbeat_ms) <= 0) continue;
-    if (watched[0].revents != 0) outcome.status = child.take_status();
-    for (size_t i = 0; i < streams.size(); ++i) {
-      if (watched[i + 1].revents != 0) streams[i].take(*buffer, outcome);
-    }
-  }
+  std::array<Stream, 3> streams = {{{read_stdout}, {read_stderr}, {read_answers}}};
+  sys::Exchange exchange{.limit = std::chrono::milliseconds(std::llround(options.timeout * 1000)),
+                         .heartbeat = context.heartbeat};
+  for (Stream& stream : streams) exchange.outputs.emplace_back([&](Bytes text) { stream.take(text, outcome); });
+  const sys::Program program = under_keeper(context.command(), {command, child_environment(context, options)});
+  outcome.status = status_in(sys::run_exchange(program, exchange), command[0]);
   for (const Stream& stream : streams) stream.digest(stream.pending, outcome);
   return outcome;
 }

@@ -22,6 +22,7 @@ struct Outcome {
   std::string err;
   std::vector<Finding> findings;
   Value allocator_crash = {};  // the core's record of it, if the child died in an allocator
+  std::string raw_answers;     // for a child that answers in bytes
   Fields answers;              // merged, the later over the earlier
 
   // "exited with status 3"

@@ -7,8 +7,9 @@
 #include "commands/children/child.h"
 #include "commands/children/driver_caller.h"
 #include "commands/children/keeper.h"
+#include "commands/children/nvml.h"
 #include "commands/doctor/kernel_test.h"
-#include "commands/doctor/survey.h"
+#include "commands/explainer/server.h"
 #include "include/gpushim.h"
 #include "packages/library_file.h"
 
@@ -78,7 +79,8 @@ void run_as_child(std::span<const std::string> arguments) try {
   const std::string task = arguments.empty() ? "" : arguments[0];
   if (task == "keep" && arguments.size() > 1) return keep_child(arguments.subspan(1));
   if (task == "start") return start_cuda();
-  if (task == "survey") return answer_survey();
+  if (task == "nvml") return answer_for_nvml(arguments.subspan(1));
+  if (task == "explain") return serve_job();
   if (task == "kernel" && arguments.size() == 2) return run_test_kernel(std::stoi(arguments[1]));
   if (task == "load" && arguments.size() > 2) return load_libraries(arguments[1] == "deep", arguments.subspan(2));
   throw UsageError(cat(child_flag, " is for gpushim's own use"));

@@ -5,10 +5,9 @@
 #include <span>
 
 #include "commands/context.h"
+#include "model/facts.h"
 
 namespace gpushim::commands {
-
-inline constexpr const char* child_flag = "--child";
 
 // `arguments` are a task's name, and then its own.
 void run_as_child(std::span<const std::string> arguments);

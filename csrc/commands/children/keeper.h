@@ -1,46 +1,23 @@
-// A child process whose end can always be learnt.
+// The parent of each command that gpushim tries, so that the command's end can always be learnt.
 //
-// A host that ignores SIGCHLD, or reaps every child in a handler, takes the status that waitpid would give. So the
-// command runs under a keeper: the `gpushim` executable, which waits for it and writes its status to a pipe.
+// A program that ignores SIGCHLD, or reaps every child in a handler, takes the status that waitpid would give. So the
+// command runs under a keeper: the `gpushim` executable, which waits for it and gives its status as a result.
 #pragma once
 
-#include <array>
 #include <span>
 
-#include "base/files.h"
-#include "commands/context.h"
+#include "base/child.h"
 
 namespace gpushim::commands {
 
-struct Pipe {
-  sys::Descriptor reader;
-  sys::Descriptor writer;
-};
-// Both ends are closed on exec. It throws std::system_error.
-Pipe make_pipe();
+// `program`, as the executable `keeper` would run it. The exchange must have three outputs.
+sys::Program under_keeper(const std::string& keeper, sys::Program program);
 
-// The command and its process group end with this object.
-class KeptChild {
- public:
-  // `streams` become the command's descriptors 0 to 3.
-  KeptChild(const std::string& keeper, const Paths& command, const Paths& variables, const std::array<int, 4>& streams);
-  KeptChild(const KeptChild&) = delete;
-  KeptChild& operator=(const KeptChild&) = delete;
-  ~KeptChild();
+// The status in the keeper's reply: negative for a signal, and nothing after a time-out. It throws std::system_error
+// if the keeper or `command` could not run.
+std::optional<int> status_in(const sys::Reply& reply, const std::string& command);
 
-  // Becomes readable when the command has ended.
-  [[nodiscard]] int descriptor() const { return fate_.reader.get(); }
-  // Call it once, after that. It is negative for a signal. If the command could not run, this throws std::system_error.
-  int take_status();
-
- private:
-  std::string program_;
-  Pipe fate_ = make_pipe();
-  pid_t keeper_ = 0;
-  bool has_ended_ = false;
-};
-
-// The keeper's side.
+// The keeper's side. The command's whole process group ends with it.
 void keep_child(std::span<const std::string> command);
 
 }  // namespace gpushim::commands

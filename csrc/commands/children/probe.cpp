@@ -6,14 +6,13 @@
 #include "commands/children/child.h"
 #include "commands/children/driver_caller.h"
 #include "commands/children/in_child.h"
-#include "explain/start/driver_install.h"
-#include "explain/start/findings.h"
+#include "commands/explainer/explainer.h"
 
 namespace gpushim::commands {
 namespace {
 
 // The core explains a failed cuInit, but passes the queries around it by.
-void note_failure(Probe& probe, const std::string& call, driver::Result code) {
+void note_failure(Context& context, Probe& probe, const std::string& call, driver::Result code) {
   probe.code = code;
   probe.failure =
       code == no_such_function ? "libcuda has no " + call : cat(call, " failed with ", driver::describe(code));
@@ -21,10 +20,9 @@ void note_failure(Probe& probe, const std::string& call, driver::Result code) {
     return finding.severity == Severity::error || finding.code == "no-visible-device";
   };
   if (std::ranges::any_of(probe.findings, explains)) return;
-  Finding finding = rules::start_failed({call, driver::Stage::other, code, {}, {}, probe.driver_file});
-  finding.severity = Severity::error;
-  finding.summary = probe.failure;
-  probe.findings.push_back(std::move(finding));
+  const Finding plain{"start-failed", Severity::error, probe.failure, {}, {{"call", call}, {"error", code}}};
+  probe.findings.push_back(Explainer(context).explained(
+      plain, with_surroundings({call, driver::Stage::other, code, {}, {}, probe.driver_file})));
 }
 
 }  // namespace
@@ -58,8 +56,8 @@ Finding child_failed(std::string_view task, const Outcome& child) {
 
 Probe probe_machine(Context& context, double timeout, Variables variables) {
   Probe probe;
-  if (auto absent = rules::check_driver_present()) {
-    probe.findings = {std::move(*absent)};
+  if (const auto absent = find_driver_absent()) {
+    probe.findings = {Explainer(context).explained(no_driver(*absent, Severity::error), *absent)};
     return probe;
   }
   variables.merge(variables_for_start(timeout));
@@ -74,7 +72,7 @@ Probe probe_machine(Context& context, double timeout, Variables variables) {
   probe.driver_file = driver["file"].text();
   probe.cuda = image::Version::parse(driver["cuda"].text());
   if (const Value code = field(child.answers, "code"); !code.is_null()) {
-    note_failure(probe, field(child.answers, "call").text(), static_cast<driver::Result>(code.number()));
+    note_failure(context, probe, field(child.answers, "call").text(), static_cast<driver::Result>(code.number()));
   }
   for (const Value& device : field(child.answers, "devices").items()) {
     const int arch = image::entry_named(device["arch"].text()).value_or(image::Entry()).arch;

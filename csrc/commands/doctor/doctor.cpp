@@ -8,10 +8,10 @@
 #include "base/pattern.h"
 #include "base/text.h"
 #include "commands/doctor/survey.h"
+#include "commands/explainer/explainer.h"
 #include "commands/load/libraries.h"
 #include "commands/scan/scan.h"
 #include "commands/selftest/staging.h"
-#include "explain/start/driver_install.h"
 #include "model/gpus.h"
 #include "model/options/options.h"
 #include "packages/library_file.h"
@@ -48,8 +48,10 @@ Probe probe_for_torch(Context& context, double timeout) {
     return finding.code == "driver-mismatch" || finding.code == "stub-driver";
   };
   if (!machine.cuda || !needed || std::ranges::any_of(machine.findings, must_be_replaced)) return machine;
-  if (auto too_old = rules::check_driver_age(*machine.cuda, needed->major, "", machine.driver_file)) {
-    machine.findings.push_back(std::move(*too_old));
+  if (machine.cuda->major < needed->major) {
+    machine.findings.push_back(
+        Explainer(context).explained(driver_too_old(*machine.cuda, needed->major, ""),
+                                     old_driver(*machine.cuda, needed->major, machine.driver_file)));
   }
   return machine;
 }

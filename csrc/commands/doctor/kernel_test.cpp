@@ -11,8 +11,8 @@
 #include "commands/children/driver_caller.h"
 #include "commands/children/in_child.h"
 #include "commands/doctor/doctor.h"
+#include "commands/doctor/driver_compiler.h"
 #include "commands/doctor/survey.h"
-#include "explain/start/driver_install.h"
 #include "model/findings/status.h"
 
 namespace gpushim::commands {
@@ -152,7 +152,7 @@ std::optional<Check> untested(const Outcome& child) {
   if (last_stage(child) == TestStage::compiling &&
       (crashed || driver::class_of(code) == driver::ErrorClass::image_refused)) {
     const std::string file = state["driver_file"].text();
-    if (auto incomplete = rules::check_driver_compiler(file)) {
+    if (auto incomplete = check_driver_compiler(file)) {
       return skipped("not tested, as the driver's PTX compiler is missing", {std::move(*incomplete)});
     }
     if (code != driver::jit_compiler_not_found) {

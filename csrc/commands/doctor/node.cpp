@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "commands/doctor/doctor.h"
 #include "commands/doctor/survey.h"
-#include "explain/start/checks.h"
+#include "machine/pci.h"
 #include "machine/services.h"
 #include "model/findings/status.h"
 #include "model/gpus.h"
@@ -173,7 +173,7 @@ class NodeCheck {
                              uuids.empty() ? Variables() : Variables{{"CUDA_VISIBLE_DEVICES", join(uuids, ",")}});
       return check_driver(probe_);
     });
-    if (uuids.empty() && !survey_.gpus.empty() && rules::start::may_come_from_gpu(probe_.code)) {
+    if (uuids.empty() && !survey_.gpus.empty() && driver::may_come_from_gpu(probe_.code)) {
       add("driver", skipped("CUDA found no GPU to start on, as is normal in MIG mode without an instance"));
       return true;
     }

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "commands/children/child.h"
-#include "commands/children/in_child.h"
+#include "commands/children/nvml.h"
 #include "commands/children/probe.h"
+#include "machine/pci.h"
 #include "model/gpus.h"
 
 namespace gpushim::commands {
@@ -20,21 +20,17 @@ std::string_view reason_to_leave_alone(const sys::GpuState& state) {
   return state.is_use_known ? "" : "perhaps in use";
 }
 
-SurveyedGpu surveyed_gpu(const Value& record, int index) {
-  const auto is_set = [&](std::string_view name) { return record[name].json() == "true"; };
+SurveyedGpu surveyed_gpu(const sys::GpuState& state, int index) {
   return {index,
-          record["uuid"].text(),
-          record["name"].text(),
-          record["address"].text(),
-          {.asked = is_set("asked"),
-           .troubles = record["troubles"].texts(),
-           .cautions = record["cautions"].texts(),
-           .unanswered = record["unanswered"].text()},
-          is_set("is_split"),
-          record["left_alone"].text(),
-          record["is_in_use"].is_null() ? std::nullopt : std::optional(is_set("is_in_use")),
-          is_set("has_registered"),
-          is_set("awaits_fabric")};
+          state.uuid,
+          state.name,
+          state.address,
+          rules::health_of(state),
+          state.is_split,
+          std::string(reason_to_leave_alone(state)),
+          state.is_in_use() || state.is_use_known ? std::optional(state.is_in_use()) : std::nullopt,
+          state.fabric.has_value(),
+          state.awaits_fabric};
 }
 
 // The address stays the same when a GPU is lost, and the number does not.
@@ -70,7 +66,7 @@ void judge_gpu(Survey& survey, SurveyedGpu gpu) {
   }
   if (!gpu.health.unanswered.empty()) {
     survey.findings.push_back(
-        about_address(not_checked(cat(label, " was not fully checked, as NVML failed at ", gpu.health.unanswered),
+        about_address(not_checked(cat(label, " was not fully checked, as ", gpu.health.unanswered),
                                   "have an administrator check `nvidia-smi -q`, and `dmesg` for NVRM messages",
                                   {{"gpu_uuid", unless_empty(gpu.uuid)}}),
                       gpu.address));
@@ -98,39 +94,12 @@ void add_unlisted_gpus(Survey& survey, const std::vector<SurveyedGpu>& listed) {
 
 }  // namespace
 
-void answer_survey() {
-  const sys::GpuStates states = sys::all_gpu_states();
-  if (states.listing == sys::nvml::library_not_found) return answer({{"without_nvml", "NVML is missing"}});
-  if (states.listing != sys::nvml::success) {
-    return answer({{"without_nvml", cat("NVML did not start (error ", states.listing, ')')}});
-  }
-  Value::List gpus;
-  for (const sys::GpuState& state : states.gpus) {
-    const rules::Health health = rules::health_of(state);
-    gpus.emplace_back(
-        Fields{{"uuid", state.uuid},
-               {"name", state.name},
-               {"address", state.address},
-               {"asked", health.asked},
-               {"troubles", health.troubles},
-               {"cautions", health.cautions},
-               {"unanswered", health.unanswered},
-               {"is_in_use", state.is_in_use() || state.is_use_known ? Value(state.is_in_use()) : Value()},
-               {"has_registered", state.fabric.has_value()},
-               {"awaits_fabric", state.awaits_fabric},
-               {"is_split", state.is_split},
-               {"left_alone", reason_to_leave_alone(state)}});
-  }
-  answer({{"without_nvml", ""}, {"gpus", gpus}});
-}
-
 Survey survey_gpus(Context& context, double timeout) {
-  const Outcome child = run_child(context, {context.command(), child_flag, "survey"}, {timeout});
-  const Value answered = field(child.answers, "gpus");
-  Survey survey{.hung = !child.status};
-  if (const Value reason = field(child.answers, "without_nvml"); !reason.is_null()) survey.without_nvml = reason.text();
+  const Outcome child = run_nvml(context, {}, timeout);
+  const sys::GpuStates states = gpu_states_in(child);
+  Survey survey{states.failure, !child.status};
   std::vector<SurveyedGpu> listed;
-  for (const Value& record : answered.items()) listed.push_back(surveyed_gpu(record, static_cast<int>(listed.size())));
+  for (const sys::GpuState& state : states.gpus) listed.push_back(surveyed_gpu(state, static_cast<int>(listed.size())));
   for (const SurveyedGpu& gpu : listed) judge_gpu(survey, gpu);
   add_unlisted_gpus(survey, listed);
   if (child.status != 0) survey.findings.push_back(child_failed("asks NVML about the GPUs", child));

@@ -33,10 +33,7 @@ struct Survey {
 // Whether another job's use of a GPU could explain a failure with this code and these findings.
 bool may_be_held(driver::Result code, const std::vector<Finding>& findings);
 
-// NVML is asked in a child, since it hangs when the driver does.
 Survey survey_gpus(Context& context, double timeout);
-// The child's side.
-void answer_survey();
 
 Check check_health(const Survey& survey);
 

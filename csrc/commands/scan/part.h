@@ -41,7 +41,7 @@ struct Part {
   std::optional<image::Version> built_with = {};  // for a compiler, its own release
   int oldest_arch = 0;                            // that it has kernels for
   uint64_t code_size = 0;
-  Error unpack_failure = {};
+  std::optional<image::UnpackFailure> unpack_failure = {};
   std::vector<Outcome> outcomes = {};  // one for each column, if it has kernels
 };
 

@@ -96,14 +96,13 @@ Finding about_compiling(const Part& part) {
 Finding about(const rules::Subject& subject, const Trouble& trouble) {
   const Part& part = *trouble.part;
   const Severity severity = trouble.severity;
-  if (trouble.kind == Trouble::later_cuda) return explain_later_cuda(subject, part.cuda_needed.value(), severity);
+  if (trouble.kind == Trouble::later_cuda) return rules::explain({subject, {}, {}, part.cuda_needed}, severity);
   if (trouble.kind == Trouble::compiler) return about_compiler(subject, part, severity);
   if (trouble.kind == Trouble::nvrtc_ptx) return about_nvrtc_ptx(subject, part, severity);
   if (trouble.kind == Trouble::not_compiled) return about_compiling(part);
   const rules::LibraryVerdict& verdict = verdict_of(trouble);
-  if (verdict.overall == Verdict::jit) return explain_jit(subject, verdict, severity);
   if (verdict.overall == Verdict::unknown) return explain_unknown(subject, verdict, part.unpack_failure, severity);
-  return explain(subject, verdict, severity);
+  return rules::explain({subject, verdict}, severity);
 }
 
 std::string gpus_of(std::span<const Trouble> troubles, const ScanRequest& request) {

@@ -52,14 +52,6 @@ std::string fabric_text(const sys::nvml::FabricInfo& fabric) {
                                                      : "";
 }
 
-// CUDA numbers GPUs of one model in the order of the bus, as NVML does. Otherwise a number may mean any of them.
-bool may_select(std::string_view entry, const std::vector<sys::GpuState>& gpus, size_t index) {
-  if (entry.starts_with("GPU-")) return lower(gpus[index].uuid).starts_with(lower(entry));
-  const auto number = take_number(entry);
-  const bool is_one_model = std::ranges::count(gpus, gpus[0].name, &sys::GpuState::name) == std::ssize(gpus);
-  return !number || !is_one_model || static_cast<size_t>(*number) == index;
-}
-
 std::vector<std::string> all_said(const Health& health) {
   std::vector<std::string> said = health.troubles;
   said.insert(said.end(), health.cautions.begin(), health.cautions.end());
@@ -71,7 +63,7 @@ std::vector<std::string> all_said(const Health& health) {
 std::string health_text(const Health& health) {
   const std::vector<std::string> said = all_said(health);
   if (!said.empty()) return "NVML says: " + join(said, "; ");
-  if (!health.unanswered.empty()) return "not known, as NVML failed at " + health.unanswered;
+  if (!health.unanswered.empty()) return "not known, as " + health.unanswered;
   return health.asked ? "NVML reports no lasting trouble" : "";
 }
 
@@ -82,7 +74,8 @@ Health health_of(const sys::GpuState& state) {
                           state.retirement_pending || state.has_unrepairable_memory || state.is_past_sram_threshold;
   health.is_held = state.is_exclusive && state.is_in_use();
   if (const auto& failed = state.failed_questions; !failed.empty()) {
-    health.unanswered = cat(failed[0], failed.size() > 1 ? cat(" and ", failed.size() - 1, " more") : "");
+    health.unanswered =
+        cat("NVML failed at ", failed[0], failed.size() > 1 ? cat(" and ", failed.size() - 1, " more") : "");
   }
   if (health.is_unreachable) health.troubles.emplace_back(distress_text(state.distress));
   if (state.remapping_failed) health.troubles.emplace_back("its bad memory could not be remapped");
@@ -110,20 +103,11 @@ Health health_of(const sys::GpuState& state) {
   return health;
 }
 
-Health gpu_health(const std::string& uuid) {
-  const auto state = sys::gpu_state(uuid);
-  return state ? health_of(*state) : Health();
-}
-
-std::vector<GpuHealth> all_gpu_health(const std::optional<std::string>& selection) {
-  const std::vector<sys::GpuState> gpus = sys::all_gpu_states().gpus;
-  std::vector<GpuHealth> all;
-  for (const sys::GpuState& state : gpus) {
-    const auto selects = [&](std::string_view entry) { return may_select(entry, gpus, all.size()); };
-    all.push_back({state.uuid.empty() ? state.address : state.uuid, health_of(state),
-                   !selection || std::ranges::any_of(split(*selection, ","), selects)});
-  }
-  return all;
+Health health_at(const sys::GpuStates& states, size_t index) {
+  Health health = index < states.gpus.size() ? health_of(states.gpus[index]) : Health();
+  if (!health.asked && health.unanswered.empty())
+    health.unanswered = states.failure.empty() ? "NVML does not list this GPU" : states.failure;
+  return health;
 }
 
 Finding hardware_fault(const std::string& gpu, const std::string& uuid, const std::string& what, const Health& health) {

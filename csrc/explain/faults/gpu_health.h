@@ -1,12 +1,11 @@
 // Is it the GPU? What NVML's facts say against the hardware.
 #pragma once
 
-#include <chrono>
 #include <string>
 #include <vector>
 
-#include "machine/gpu_state.h"
 #include "model/findings/finding.h"
+#include "model/gpu_state.h"
 
 namespace gpushim::rules {
 
@@ -18,25 +17,14 @@ struct Health {
   bool is_unreachable = false;             // NVML's own questions fail
   bool has_bad_memory = false;
   bool is_held = false;         // in exclusive mode, and in use
-  std::string unanswered = {};  // the questions that failed, so that trouble may have been missed
+  std::string unanswered = {};  // why trouble may have been missed: "NVML failed at …"
 };
 
 Health health_of(const sys::GpuState& state);
-// Empty when NVML could not say.
+// Of the GPU at `index` in `states`. Where NVML did not say, `unanswered` has the reason.
+Health health_at(const sys::GpuStates& states, size_t index);
+// Empty when there is nothing to say.
 std::string health_text(const Health& health);
-
-// How long a job that has failed waits for NVML.
-inline constexpr std::chrono::seconds nvml_patience(2);
-// This and all_gpu_health() load NVML.
-Health gpu_health(const std::string& uuid);
-
-struct GpuHealth {
-  std::string name;  // its UUID, or else its PCI address, or else empty
-  Health health;
-  bool is_selected = true;  // false when CUDA_VISIBLE_DEVICES is known to hide it
-};
-// Each GPU that this process may open. `selection` is the value of CUDA_VISIBLE_DEVICES.
-std::vector<GpuHealth> all_gpu_health(const std::optional<std::string>& selection = {});
 
 // `gpu` is a label, such as "GPU 0 (NVIDIA H100)". `what` is what was seen; if it is empty, the gravest trouble is. A
 // `uuid` that is none, such as a PCI address, is left out.

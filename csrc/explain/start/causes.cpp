@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/environment.h"
 #include "base/text.h"
 #include "explain/start/checks.h"
 
@@ -31,7 +30,7 @@ enum Situation : uint8_t {
 };
 
 struct Cause {
-  char name[24];  // NOLINT(modernize-avoid-c-arrays): every process would have to relocate a pointer
+  const char* name;
   uint8_t situations;
   std::array<int16_t, 5> codes;  // that it can give; none stands for all
   Check* check;
@@ -83,9 +82,9 @@ constexpr auto causes = std::to_array<Cause>({
 });
 
 Situation situation_of(const Scene& scene) {
-  if (blames_library(scene.call.result)) return wrong_library;
+  if (driver::blames_library(scene.call.result)) return wrong_library;
   if (scene.call.stage != driver::Stage::init) return after_init;
-  return sees_no_gpu(scene.call, scene.machine) ? none_visible : in_init;
+  return scene.sees_no_gpu() ? none_visible : in_init;
 }
 
 Diagnosis shown_cause(const char* name, Answer answer) {
@@ -114,30 +113,17 @@ Diagnosis consult_table(const Scene& scene) {
               ? "see whether `nvidia-smi` works here; with driver 575 or later, CUDA_LOG_FILE=stderr may say more"
               : join(looks, "; "),
           Blame::machine,
-          {{"evidence", excluded.empty() ? Value() : Value("ruled out: " + join(excluded, "; "))}}};
+          {{"evidence", excluded.empty() ? Value() : Value("ruled out: " + join(excluded, "; "))},
+           {"health", scene.gpus && scene.gpus->is_stuck ? Value("not known, as " + scene.gpus->failure) : Value()}}};
 }
 
 }  // namespace
 }  // namespace start
 
-bool blames_library(driver::Result result) {
-  return result == driver::stub_library || result == driver::system_driver_mismatch ||
-         result == driver::compat_not_supported;
-}
+Diagnosis diagnose(const FailedStart& failure, const HostState& host) { return start::consult_table({failure, host}); }
 
-bool sees_no_gpu(const FailedCall& call, const sys::Machine& machine) {
-  // With these codes the driver itself says that it found none.
-  const bool found_none = call.result == driver::no_device || call.result == driver::invalid_device;
-  return sys::no_gpu_can_be_visible(variable("CUDA_VISIBLE_DEVICES"), machine, call.needs_nodes || found_none);
-}
-
-Diagnosis diagnose(const FailedCall& call, const sys::Machine& machine) {
-  return start::consult_table({call, machine});
-}
-
-std::optional<Diagnosis> diagnose_hardware(const FailedCall& call) {
-  if (!start::may_come_from_gpu(call.result)) return std::nullopt;
-  start::Answer answer = start::gpu_trouble({call, {}});
+std::optional<Diagnosis> diagnose_hardware(const FailedStart& failure, const HostState& host) {
+  start::Answer answer = start::gpu_trouble({failure, host});
   if (answer.kind != start::Answer::Kind::shown) return std::nullopt;
   return start::shown_cause("gpu-trouble", std::move(answer));
 }

@@ -1,20 +1,29 @@
 // The table of known causes of a failed start. docs/failed-starts.md has it in words.
 #pragma once
 
-#include "explain/start/failure.h"
-#include "model/gpus.h"
+#include "model/failed_start.h"
+#include "model/host_state.h"
 
 namespace gpushim::rules {
 
-// Whether the code itself says that the wrong libcuda was loaded.
-bool blames_library(driver::Result result);
+enum class Blame {
+  machine,
+  job,     // its environment, image or arguments
+  nobody,  // a job without a GPU may be meant to have none
+};
 
-// Whether this failure came where the process is sure to see no GPU, however long it waits.
-bool sees_no_gpu(const FailedCall& call, const sys::Machine& machine);
+struct Diagnosis {
+  std::string cause;  // its name in the table; empty when the evidence shows none
+  std::string why;    // without a cause, the possibilities
+  std::string help;   // without a cause, what to look at next
+  Blame blame = Blame::machine;
+  Fields details = {};
+};
 
 // The first cause that the evidence shows. Failing that, what it rules out and what remains possible.
-Diagnosis diagnose(const FailedCall& call, const sys::Machine& machine);
+Diagnosis diagnose(const FailedStart& failure, const HostState& host);
+
 // The one cause that makes a retry pointless: NVML reports trouble with the GPU.
-std::optional<Diagnosis> diagnose_hardware(const FailedCall& call);
+std::optional<Diagnosis> diagnose_hardware(const FailedStart& failure, const HostState& host);
 
 }  // namespace gpushim::rules

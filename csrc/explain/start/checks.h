@@ -1,19 +1,16 @@
-// One check for each known cause. It gathers its own evidence, and runs only for the failures that causes.cpp lists
+// One check for each known cause. It runs only for the failures that causes.cpp lists
 // beside it.
 //
 // What healthy machines have too, such as a seccomp filter or HMM, makes a cause possible, and never shows it.
 #pragma once
 
-#include "explain/faults/gpu_health.h"
-#include "explain/start/failure.h"
-#include "model/gpus.h"
+#include "explain/start/causes.h"
 
 namespace gpushim::rules::start {
 
-struct Scene {
-  const FailedCall& call;
-  const sys::Machine& machine;
-  mutable std::optional<std::vector<GpuHealth>> healths = {};  // kept, so that NVML is asked once at most
+struct Scene : FailedStart {
+  const HostState& host;
+  mutable std::optional<sys::GpuStates> gpus = {};  // kept, so that NVML is asked once at most
 };
 
 struct Answer {
@@ -41,7 +38,7 @@ Check node_permissions, container_lost_gpus, gpus_withheld, module_not_loaded, g
     shared_node_refused, shared_node_missing;
 // selection.cpp: which GPUs the process chose
 Check gpus_hidden, bad_selection, rank_beyond_gpus, ordinal_beyond_gpus;
-// grant.cpp: what the scheduler gave the job
+// scheduler.cpp: what the scheduler gave the job
 Check granted_gpu_refused, granted_gpu_absent;
 // process.cpp: limits on this process
 Check shadow_gap, address_limit, seccomp_filter, unseen_fork;
@@ -50,7 +47,6 @@ Check mps_permissions, mps_full, mps_server, fabric_manager, fabric_state, suspe
     windows_driver, gpu_fault;
 // gpu.cpp: what NVML says of the GPU
 Check gpu_trouble, exclusive_mode;
-// Whether trouble with a GPU can give this code.
-bool may_come_from_gpu(driver::Result result);
+inline constexpr const char* start_with_gpus = "start it with its GPUs (docker run --gpus all, apptainer --nv)";
 
 }  // namespace gpushim::rules::start

@@ -1,20 +1,16 @@
 #include "explain/start/driver_install.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
-#include "base/files.h"
 #include "base/text.h"
+#include "explain/start/checks.h"
 #include "explain/start/findings.h"
-#include "machine/driver_files.h"
-#include "model/images/verdict.h"
-#include "model/launcher.h"
+#include "formats/image/releases.h"
 
 namespace gpushim::rules {
 namespace {
 
-constexpr const char* start_with_gpus = "start it with its GPUs (docker run --gpus all, apptainer --nv)";
+using start::start_with_gpus;
 
 struct Absence {
   std::string summary;
@@ -23,45 +19,41 @@ struct Absence {
 };
 
 // A file of the right name that the loader refused, or passed over.
-std::optional<Absence> unusable_libcuda(std::string_view complaint) {
-  const std::string repair = sys::in_container()
+std::optional<Absence> unusable_libcuda(const AbsentDriver& absent, const HostState& host) {
+  const std::string repair = absent.in_container
                                  ? cat("remove it from the container's image, and ", start_with_gpus)
                                  : "remove it, or have an administrator reinstall the driver if it is the system's";
-  // The loader's complaint starts with the path when it found a file, and with the bare name when it found none.
-  const std::string refused(complaint.substr(0, complaint.find(": ")));
-  if (contains(refused, "/")) {
-    const sys::MappedFile file(refused);
-    const bool empty = !file.error() && file.bytes().empty();
-    return Absence{empty ? "libcuda.so.1 is an empty file" : "libcuda.so.1 was found, but cannot be loaded", repair,
-                   refused};
+  if (const std::string refused = absent.refused_file(); !refused.empty()) {
+    return Absence{host.refused_libcuda_is_empty ? "libcuda.so.1 is an empty file"
+                                                 : "libcuda.so.1 was found, but cannot be loaded",
+                   repair, refused};
   }
-  for (const std::string& path : sys::find_driver_files("libcuda.so.1")) {
-    if (sys::exists(path)) continue;
-    return Absence{cat("libcuda.so.1 is a link to ", sys::link_target(path), ", which does not exist"), repair, path};
-  }
-  return std::nullopt;
+  if (host.dangling_link.empty()) return std::nullopt;
+  return Absence{cat("libcuda.so.1 is a link to ", host.dangling_target, ", which does not exist"), repair,
+                 host.dangling_link};
 }
 
-Absence missing_libcuda(const sys::Machine& machine) {
-  if (const std::string own = sys::machines_own_libcuda(machine); !own.empty()) {
+Absence missing_libcuda(const AbsentDriver& absent, const HostState& host) {
+  const sys::Machine& machine = absent.machine;
+  if (const std::string& own = host.own_libcuda; !own.empty()) {
     const auto home = directory_name(own);
-    if (sys::exists(cat(home, "/libcuda.so.1"))) {
+    if (host.own_libcuda_has_link) {
       return {"the driver's libcuda.so.1 is not on the library path", cat("add ", home, " to LD_LIBRARY_PATH"), own};
     }
     return {"the driver's libcuda is installed, but has no link named libcuda.so.1",
             cat("run `ldconfig ", home, "` as root"), own};
   }
-  if (machine.platform == sys::Platform::wsl && !sys::in_container()) {
+  if (machine.platform == sys::Platform::wsl && !absent.in_container) {
     return {"this is WSL 2, and Windows provides no libcuda.so.1",
             "if the computer has an NVIDIA GPU, install its driver in Windows, and none in Linux"};
   }
   if (machine.usable_gpus > 0) {
     return {"this machine has a GPU, but libcuda.so.1 cannot be found",
-            sys::in_container() ? cat("this container lacks the driver's libraries: ", start_with_gpus,
+            absent.in_container ? cat("this container lacks the driver's libraries: ", start_with_gpus,
                                       ", with `compute` in NVIDIA_DRIVER_CAPABILITIES if that is set")
                                 : "install the driver's libraries, or add their directory to LD_LIBRARY_PATH"};
   }
-  if (!sys::in_container() && !sys::drivers_of_cards().empty()) {
+  if (!absent.in_container && !host.drivers_of_cards.empty()) {
     return {"this machine has an NVIDIA GPU, but no libcuda.so.1; CUDA reports that as error 35",
             "have an administrator install NVIDIA's driver"};
   }
@@ -76,51 +68,23 @@ std::optional<image::Version> cuda_of_module(const sys::Machine& machine) {
   return branch ? image::cuda_of_driver(*branch) : std::nullopt;
 }
 
-Finding too_old(image::Version driver, int runtime_major, const std::string& file,
-                Severity severity = Severity::error) {
-  const auto branch = image::first_driver_for({runtime_major, 0});
-  return {
-      "driver-too-old",
-      severity,
-      cat("the driver supports CUDA ", driver.text(), ", which is too old for the CUDA ", runtime_major, " runtime"),
-      cat("install a build for CUDA ", driver.major, ", or update the driver"),
-      {{"file", unless_empty(file)},
-       {"found", "a driver for CUDA " + driver.text()},
-       {"needs", branch ? cat("driver ", *branch, " or later") : cat("a driver for CUDA ", runtime_major)}},
-      cat(runtime_major)};
-}
-
 }  // namespace
 
-std::optional<Finding> check_driver_present() {
-  // The loader searches even so, and reports an error only if it finds no file that it could load.
-  if (void* loaded = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
-    dlclose(loaded);
-    return std::nullopt;
-  }
-  const char* error = dlerror();
-  if (error == nullptr) return std::nullopt;
-  const std::string complaint = error;
-  const sys::Machine machine = sys::read_machine();
-  if (!machine.nodes_listed) return std::nullopt;  // out of descriptors, say, which the loader would have been too
-  const auto unusable = unusable_libcuda(complaint);
-  const Absence absence = unusable ? *unusable : missing_libcuda(machine);
-  // WSL 2 has its node for any maker's GPU.
-  const bool has_gpu = machine.usable_gpus > 0 && (machine.platform != sys::Platform::wsl || !absence.file.empty());
-  return Finding{"no-driver",
-                 has_gpu ? Severity::error : Severity::note,
-                 absence.summary,
-                 absence.help,
-                 {{"file", unless_empty(absence.file)}, {"evidence", complaint}}};
+Finding explain_absent_driver(Finding plain, const AbsentDriver& absent, const HostState& host) {
+  const Absence absence = unusable_libcuda(absent, host).value_or(missing_libcuda(absent, host));
+  plain.summary = absence.summary;
+  plain.help = absence.help;
+  plain.details.push_back({"file", unless_empty(absence.file)});
+  return plain;
 }
 
-std::optional<Finding> check_driver_age(image::Version driver, int runtime_major, const std::string& runtime_file,
-                                        const std::string& driver_file) {
-  if (driver.major >= runtime_major) return std::nullopt;
-  Finding finding = too_old(driver, runtime_major, runtime_file);
-  const sys::Machine machine = sys::read_machine();
+Finding explain_old_driver(Finding plain, const OldDriver& old, const HostState& host) {
+  Finding finding = std::move(plain);
+  const auto& [driver, runtime_major, failure] = old;
+  const sys::Machine& machine = failure.machine;
+  const std::string& driver_file = failure.call.driver_file;
   const auto modules_cuda = cuda_of_module(machine);
-  const std::string version = sys::driver_version_of(driver_file);
+  const std::string& version = host.libcuda.version;
   const std::string found = cat("libcuda ", version, version.empty() ? "" : " ", "for CUDA ", driver.text());
   if (modules_cuda) set_field(finding.details, {"found", cat(found, ", kernel module ", machine.module_version)});
   if (machine.platform == sys::Platform::wsl) finding.help += " in Windows";
@@ -138,38 +102,7 @@ std::optional<Finding> check_driver_age(image::Version driver, int runtime_major
     return finding;
   }
   set_field(finding.details, {"file", driver_file});
-  const FailedCall call{"cuInit", driver::Stage::init, driver::system_driver_mismatch, {}, {}, driver_file};
-  return with_diagnosis(std::move(finding), diagnose(call, machine));
-}
-
-std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file,
-                                      Severity severity) {
-  if (driver.major >= built_for) return std::nullopt;
-  Finding finding = too_old(driver, built_for, file, severity);
-  finding.summary =
-      cat(file_name(file), " is built for CUDA ", built_for, ", but the driver supports CUDA ", driver.text());
-  return finding;
-}
-
-std::optional<Finding> check_driver_compiler(const std::string& driver_file) {
-  const std::string version = sys::driver_version_of(driver_file);
-  std::vector<std::string> faults;
-  for (const std::string& part : sys::compiler_parts_of(driver_file)) {
-    const auto copies = sys::find_driver_files(part);
-    const auto first = std::ranges::find_if(copies, sys::exists);
-    const std::string found = first != copies.end() ? sys::driver_version_of(*first) : "";
-    if (first == copies.end()) faults.push_back(part + " cannot be found");
-    if (!found.empty() && !version.empty() && found != version) faults.push_back(cat(*first, " is of driver ", found));
-  }
-  if (faults.empty()) return std::nullopt;
-  return Finding{"jit-disabled",
-                 Severity::warning,
-                 "the driver's PTX compiler is incomplete, so only kernels that were built for this GPU can run",
-                 sys::is_driver_directory(std::string(directory_name(driver_file)))
-                     ? "install all of this driver's libraries, or pass them all to the container"
-                     : cat("put the rest of this driver's libraries in ", directory_name(driver_file),
-                           ", or take that off the library path"),
-                 {{"file", driver_file}, {"evidence", join(faults, "; ")}}};
+  return with_diagnosis(std::move(finding), diagnose(failure, host));
 }
 
 }  // namespace gpushim::rules

@@ -1,26 +1,15 @@
-// Faults of the driver's installation that no driver call reports. The live guard and `doctor` share these rules.
+// Faults of the driver's installation that no call of the driver reports.
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "formats/image/image.h"
-#include "model/findings/finding.h"
+#include "model/failed_start.h"
+#include "model/host_state.h"
 
 namespace gpushim::rules {
 
-// no-driver, if the dynamic loader cannot load libcuda.so.1. Nothing is loaded, but it takes the loader's lock.
-std::optional<Finding> check_driver_present();
+// For no-driver: what became of libcuda.so.1.
+Finding explain_absent_driver(Finding plain, const AbsentDriver& absent, const HostState& host);
 
-// driver-too-old, for a file that was built with this major version of CUDA. The driver need not be this machine's.
-std::optional<Finding> check_file_age(image::Version driver, int built_for, const std::string& file, Severity severity);
-// driver-too-old, if a runtime of this major version refuses the driver. Either file may be empty, but only with
-// `driver_file`, the libcuda that was loaded, can it name one that hides the machine's newer own.
-std::optional<Finding> check_driver_age(image::Version driver, int runtime_major, const std::string& runtime_file,
-                                        const std::string& driver_file = "");
-
-// jit-disabled, if a library of this libcuda's PTX compiler is missing or of another version. Not every driver needs
-// all that it names, so ask only once compiling has failed.
-std::optional<Finding> check_driver_compiler(const std::string& driver_file);
+// For driver-too-old: whether it is the machine's own driver, or an old libcuda that hides a newer one.
+Finding explain_old_driver(Finding plain, const OldDriver& old, const HostState& host);
 
 }  // namespace gpushim::rules

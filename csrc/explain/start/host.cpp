@@ -1,12 +1,7 @@
 // Causes that lie in the machine: its daemons and its kernel modules.
 
-#include <unistd.h>
-
 #include "base/text.h"
 #include "explain/start/checks.h"
-#include "machine/confinement.h"
-#include "machine/services.h"
-#include "model/launcher.h"
 
 namespace gpushim::rules::start {
 namespace {
@@ -17,12 +12,13 @@ bool uses_uvm(const Scene& scene) { return scene.machine.platform == sys::Platfo
 
 }  // namespace
 
-Answer mps_permissions(const Scene& /*scene*/) {
-  const std::string obstacle = sys::mps_obstacle();
-  if (obstacle.empty()) return ruled_out("the permissions of " + sys::mps_directory());
-  return shown(Blame::job,
-               cat("the permissions of ", obstacle, " keep this user (uid ", geteuid(), ") from MPS's control socket"),
-               "have its owner open it to this user, or move CUDA_MPS_PIPE_DIRECTORY for the daemon and its clients");
+Answer mps_permissions(const Scene& scene) {
+  const std::string& obstacle = scene.host.mps_obstacle;
+  if (obstacle.empty()) return ruled_out("the permissions of " + scene.host.mps_directory);
+  return shown(
+      Blame::job,
+      cat("the permissions of ", obstacle, " keep this user (uid ", scene.host.uid, ") from MPS's control socket"),
+      "have its owner open it to this user, or move CUDA_MPS_PIPE_DIRECTORY for the daemon and its clients");
 }
 
 Answer mps_full(const Scene& /*scene*/) {
@@ -30,16 +26,16 @@ Answer mps_full(const Scene& /*scene*/) {
                "run fewer processes on this GPU at once, or lower CUDA_DEVICE_MAX_CONNECTIONS");
 }
 
-Answer mps_server(const Scene& /*scene*/) {
+Answer mps_server(const Scene& scene) {
   return possible(cat("an MPS server that failed to start, or serves another user",
-                      sys::in_container() ? ", or that this container cannot reach without --ipc=host" : ""),
+                      scene.launcher.in_container ? ", or that this container cannot reach without --ipc=host" : ""),
                   cat("read ", mps_log));
 }
 
-Answer fabric_manager(const Scene& /*scene*/) {
-  const auto runs = sys::fabric_manager_runs();
+Answer fabric_manager(const Scene& scene) {
+  const auto runs = scene.host.fabric_manager_runs();
   if (runs == true) return ruled_out("a fabric manager that is not running");
-  if (!runs || !sys::has_nvswitch()) {
+  if (!runs || !scene.host.has_nvswitch) {
     return possible("a fabric manager that is not running, or not of the driver's version",
                     "on the host, check `systemctl status nvidia-fabricmanager`");
   }
@@ -56,7 +52,7 @@ Answer fabric_state(const Scene& scene) {
 
 Answer suspended(const Scene& scene) {
   if (!uses_uvm(scene)) return {};
-  const auto times = sys::times_suspended();
+  const auto times = scene.host.times_suspended;
   if (times == 0) return ruled_out("a suspend");
   if (!times) {
     return possible("a suspend, which can leave nvidia_uvm unusable until it is reloaded",
@@ -69,13 +65,14 @@ Answer suspended(const Scene& scene) {
 
 Answer hmm(const Scene& scene) {
   if (!uses_uvm(scene)) return {};
-  if (sys::hmm_is_disabled()) return ruled_out("HMM");
+  if (scene.host.hmm_is_disabled) return ruled_out("HMM");
   return possible("HMM (nvidia_uvm's shared addressing), which fails on some kernels",
                   "if every program fails so, have an administrator try nvidia_uvm's option uvm_disable_hmm=1");
 }
 
-Answer memory_full(const Scene& /*scene*/) {
-  if (sys::address_space_limit()) return possible("a GPU whose memory is full", "see `nvidia-smi`");
+Answer memory_full(const Scene& scene) {
+  if (!scene.confinement || scene.confinement->address_limit)
+    return possible("a GPU whose memory is full", "see `nvidia-smi`");
   return shown(Blame::job, "the GPU has too little free memory", "stop the holders, or choose another GPU");
 }
 

@@ -4,16 +4,9 @@
 
 #include "base/text.h"
 #include "explain/start/checks.h"
-#include "machine/driver_files.h"
-#include "model/launcher.h"
-#include "packages/library_file.h"
 
 namespace gpushim::rules::start {
 namespace {
-
-Route route_of(const FailedCall& call) {
-  return sys::route_to(call.driver_file, call.libraries != nullptr ? call.libraries() : std::vector<std::string>());
-}
 
 std::string removal(const std::string& file, const Route& route) {
   return route.variable.empty() ? cat("take ", directory_name(file), " out of run paths and /etc/ld.so.conf.d")
@@ -22,29 +15,27 @@ std::string removal(const std::string& file, const Route& route) {
 
 // Nothing unless both versions are known. The modules of WSL 2 and Jetson are not numbered as their libcuda is.
 std::optional<bool> differs_from_module(const Scene& scene) {
-  const std::string version = sys::driver_version_of(scene.call.driver_file);
+  const std::string& version = scene.host.libcuda.version;
   const bool comparable = scene.machine.platform == sys::Platform::plain && !scene.machine.module_version.empty();
   return comparable && !version.empty() ? std::optional(version != scene.machine.module_version) : std::nullopt;
 }
 
-bool is_installed_copy(const Scene& scene) { return sys::is_driver_directory(sys::home_of(scene.call.driver_file)); }
-
 }  // namespace
 
 Answer stub_loaded(const Scene& scene) {
-  const Route route = route_of(scene.call);
+  const Route& route = scene.host.libcuda.route;
   return shown(Blame::job, "found through " + route.text, removal(scene.call.driver_file, route));
 }
 
 Answer other_platforms_library(const Scene& scene) {
   if (scene.machine.platform == sys::Platform::plain) return {};
   const std::string& file = scene.call.driver_file;
-  const std::string version = sys::driver_version_of(file);
+  const std::string& version = scene.host.libcuda.version;
   if (version.empty()) return ruled_out("a libcuda for another platform");
   const bool wsl = scene.machine.platform == sys::Platform::wsl;
-  const std::string own = sys::machines_own_libcuda(scene.machine);
-  const Route route = route_of(scene.call);
-  std::string fix = is_installed_copy(scene) ? "uninstall the Linux driver's packages" : removal(file, route);
+  const std::string& own = scene.host.own_libcuda;
+  const Route& route = scene.host.libcuda.route;
+  std::string fix = scene.host.libcuda.is_installed ? "uninstall the Linux driver's packages" : removal(file, route);
   if (!own.empty()) fix += cat(", or put ", directory_name(own), " first on LD_LIBRARY_PATH");
   return shown(
       Blame::job,
@@ -55,42 +46,39 @@ Answer other_platforms_library(const Scene& scene) {
 }
 
 Answer stale_link(const Scene& scene) {
-  if (differs_from_module(scene) != true) return {};
-  const std::string home = sys::home_of(scene.call.driver_file);
-  const std::string own = cat(home, "/libcuda.so.", scene.machine.module_version);
-  if (!sys::is_file(own)) return {};
-  const std::string stale = sys::real_path(scene.call.driver_file);
+  const std::string& own = scene.host.libcuda.modules_beside;
+  if (differs_from_module(scene) != true || own.empty()) return {};
+  const std::string& stale = scene.host.libcuda.real_path;
   const std::string why =
       cat("libcuda.so.1 leads to ", file_name(stale), ", though the kernel module's own lies beside it");
-  if (!sys::in_container())
+  if (!scene.launcher.in_container)
     return shown(Blame::machine, why, cat("remove ", stale, ", and run `ldconfig`"), {{"needs", own}});
   // NVIDIA's container runtime mounts the image's compat libraries among the host's, where they cannot be removed.
-  constexpr std::string_view compat = "/usr/local/cuda/compat";
-  return shown(
-      Blame::job, why,
-      sys::exists(cat(compat, '/', file_name(stale)))
-          ? cat("remove ", compat, " from the image, since the container's runtime mounts that file from there")
-          : cat("remove ", stale, " from the image, and run `ldconfig`"),
-      {{"needs", own}});
+  return shown(Blame::job, why,
+               scene.host.libcuda.is_also_in_compat
+                   ? cat("remove ", compat_directory,
+                         " from the image, since the container's runtime mounts that file from there")
+                   : cat("remove ", stale, " from the image, and run `ldconfig`"),
+               {{"needs", own}});
 }
 
 Answer shadowing_library(const Scene& scene) {
   const std::string& file = scene.call.driver_file;
   const auto differs = differs_from_module(scene);
   if (differs == false) return ruled_out("a libcuda of another version than the kernel module");
-  const std::string own = sys::machines_own_libcuda(scene.machine);
-  const bool own_is_another = !own.empty() && sys::real_path(own) != sys::real_path(file);
-  if (is_installed_copy(scene)) {
+  const std::string& own = scene.host.own_libcuda;
+  const bool own_is_another = !own.empty() && !scene.host.libcuda.is_machines_own;
+  if (scene.host.libcuda.is_installed) {
     if (!own_is_another) return {};
     // Other libraries need a system directory, so it cannot come off the path.
     return shown(Blame::job, cat("it was found before the host's own, in ", directory_name(own)),
                  cat("put ", directory_name(own), " first on LD_LIBRARY_PATH"), {{"needs", own}});
   }
-  const Route route = route_of(scene.call);
+  const Route& route = scene.host.libcuda.route;
   // A newer one may be the host's own, updated in a place of the site's choosing.
   const bool is_older =
-      differs && strverscmp(sys::driver_version_of(file).c_str(), scene.machine.module_version.c_str()) < 0;
-  if (!own_is_another && !is_older && file_name(sys::home_of(file)) != "compat") {
+      differs && strverscmp(scene.host.libcuda.version.c_str(), scene.machine.module_version.c_str()) < 0;
+  if (!own_is_another && !is_older && file_name(scene.host.libcuda.home) != "compat") {
     return possible(cat("that this file, found through ", route.text, ", hides the host's own"),
                     "see whether `ldconfig -p` lists another libcuda.so.1");
   }
@@ -100,7 +88,7 @@ Answer shadowing_library(const Scene& scene) {
 
 // From inside a container, a libcuda that came with the image looks like one that the runtime mounted.
 Answer images_library(const Scene& scene) {
-  if (!sys::in_container() || differs_from_module(scene) == false) return {};
+  if (!scene.launcher.in_container || differs_from_module(scene) == false) return {};
   return possible("a driver installed in the container's image",
                   "if `nvidia-smi` works on the host, remove the driver's packages from the image");
 }
@@ -108,7 +96,7 @@ Answer images_library(const Scene& scene) {
 Answer driver_updated(const Scene& scene) {
   const auto differs = differs_from_module(scene);
   if (differs == false) return {};
-  if (!differs || !is_installed_copy(scene) || sys::in_container()) {
+  if (!differs || !scene.host.libcuda.is_installed || scene.launcher.in_container) {
     return possible("an update of the host's driver with no restart since",
                     "compare /proc/driver/nvidia/version with `modinfo nvidia` on the host");
   }
@@ -118,10 +106,10 @@ Answer driver_updated(const Scene& scene) {
 
 // Windows drivers have this library from 555 on, and container toolkits before 1.14.4 do not know to mount it.
 Answer wsl_library_missing(const Scene& scene) {
-  if (scene.machine.platform != sys::Platform::wsl || !sys::in_container()) return {};
-  constexpr std::string_view part = "libnvdxgdmal.so.1";
-  if (sys::wsl_driver_has(part)) return ruled_out(cat("a missing ", part));
-  return shown(Blame::machine, cat("this container on WSL 2 was not given ", part, ", a part of the Windows driver"),
+  if (scene.machine.platform != sys::Platform::wsl || !scene.launcher.in_container) return {};
+  if (scene.host.has_wsl_memory_library) return ruled_out(cat("a missing ", wsl_memory_library));
+  return shown(Blame::machine,
+               cat("this container on WSL 2 was not given ", wsl_memory_library, ", a part of the Windows driver"),
                "update Docker Desktop to 4.31 or later, or the NVIDIA Container Toolkit to 1.14.4 or later; with CDI, "
                "generate its specification again");
 }

@@ -1,31 +1,19 @@
 // Causes that lie in the device nodes: one is missing, or this process may not open it.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 
 #include "base/text.h"
 #include "explain/start/checks.h"
-#include "model/launcher.h"
 
 namespace gpushim::rules::start {
 namespace {
 
-constexpr const char* pass_gpus = "start it with its GPUs (docker run --gpus all, apptainer --nv)";
-
-bool all_gpus_refused(const Scene& scene) { return scene.machine.gpu_nodes > 0 && scene.machine.usable_gpus == 0; }
-
-bool no_gpu_node(const Scene& scene) {
-  const bool found_none = scene.call.result == driver::no_device || scene.call.result == driver::invalid_device;
-  return scene.machine.nodes_listed && scene.machine.gpu_nodes == 0 && (scene.call.needs_nodes || found_none);
-}
-
 Answer permissions_of(const Scene& scene, const sys::RefusedNode& node) {
   const bool jetson = scene.machine.platform == sys::Platform::jetson;
-  return shown(Blame::job, cat("the permissions of ", node.path, " keep this user (uid ", getuid(), ") out"),
+  return shown(Blame::job, cat("the permissions of ", node.path, " keep this user (uid ", scene.host.uid, ") out"),
                cat("join the group that `ls -l ", node.path, "` shows", jetson ? ", usually video" : "",
-                   sys::in_container() ? " (docker run --group-add)" : ", and log in again"));
+                   scene.launcher.in_container ? " (docker run --group-add)" : ", and log in again"));
 }
 
 // NVIDIA's runtime hook opens the cgroup behind systemd's back, and systemd closes it again at its next reload.
@@ -39,30 +27,25 @@ Answer cgroup_of_container(const sys::RefusedNode& node) {
 }  // namespace
 
 Answer node_permissions(const Scene& scene) {
-  // Some schedulers withhold GPUs by their files' permissions.
-  if (!all_gpus_refused(scene) || (sys::in_slurm_job() && sys::gpus_granted().empty())) return {};
-  const auto& refused = scene.machine.refused_gpus;
-  const auto found = std::ranges::find(refused, EACCES, &sys::RefusedNode::error);
-  return found != refused.end() ? permissions_of(scene, *found) : Answer();
+  const sys::RefusedNode* node = scene.node_that_keeps_user_out();
+  return node != nullptr ? permissions_of(scene, *node) : Answer();
 }
 
 Answer container_lost_gpus(const Scene& scene) {
-  // A scheduler that withholds GPUs leaves the shared nodes open.
-  const auto& shared = scene.machine.refused_shared;
-  const bool shut_out = all_gpus_refused(scene) && !shared.empty() && shared.front().error == EPERM;
-  return shut_out && sys::in_container() ? cgroup_of_container(scene.machine.refused_gpus.front()) : Answer();
+  return scene.container_lost_gpus() ? cgroup_of_container(scene.machine.refused_gpus.front()) : Answer();
 }
 
 Answer gpus_withheld(const Scene& scene) {
-  if (!all_gpus_refused(scene)) return {};
+  if (!scene.machine.refuses_all_gpus()) return {};
   return shown(Blame::nobody, "this process may not open any of this machine's GPUs",
-               sys::in_slurm_job() ? "Slurm gave this job or step none: ask for one (--gpus=1)"
-                                   : "ask the scheduler for one (srun --gpus=1), or run inside the job that has one");
+               scene.launcher.in_slurm_job
+                   ? "Slurm gave this job or step none: ask for one (--gpus=1)"
+                   : "ask the scheduler for one (srun --gpus=1), or run inside the job that has one");
 }
 
 Answer module_not_loaded(const Scene& scene) {
-  if (!no_gpu_node(scene) || !scene.machine.module_version.empty()) return {};
-  const auto drivers = sys::drivers_of_cards();
+  if (!scene.lacks_gpu_nodes() || !scene.machine.module_version.empty()) return {};
+  const auto& drivers = scene.host.drivers_of_cards;
   // vfio-pci keeps a card for a virtual machine.
   const auto idle = std::ranges::find_if(drivers, [](const auto& name) { return name.empty() || name == "nouveau"; });
   if (idle == drivers.end() || std::ranges::count(drivers, "nvidia") != 0) return {};
@@ -77,22 +60,23 @@ Answer module_not_loaded(const Scene& scene) {
 }
 
 Answer gpu_nodes_missing(const Scene& scene) {
-  if (!no_gpu_node(scene)) return {};
-  if (const std::string granted = sys::gpus_granted(); !granted.empty()) {
+  if (!scene.lacks_gpu_nodes()) return {};
+  if (const std::string& granted = scene.launcher.gpus_granted; !granted.empty()) {
     return shown(Blame::job, cat("this job was given a GPU (", granted, "), but /dev has no node for it"),
-                 sys::in_container() ? cat("this is a container: ", pass_gpus)
-                                     : "have an administrator run `nvidia-modprobe -u -c 0`");
+                 scene.launcher.in_container ? cat("this is a container: ", start_with_gpus)
+                                             : "have an administrator run `nvidia-modprobe -u -c 0`");
   }
   if (scene.machine.module_version.empty()) return {};
-  if (sys::in_container()) return shown(Blame::nobody, "this container was given none of the host's GPUs", pass_gpus);
+  if (scene.launcher.in_container)
+    return shown(Blame::nobody, "this container was given none of the host's GPUs", start_with_gpus);
   return shown(Blame::nobody, "the nvidia kernel module is loaded, but /dev has no node for a GPU",
                "if this is a sandbox or a service with a private /dev, pass it /dev/nvidia*; otherwise see whether "
                "`nvidia-smi` finds a GPU, which creates the nodes when run as root");
 }
 
 Answer no_gpu(const Scene& scene) {
-  if (!no_gpu_node(scene)) return {};
-  return shown(Blame::nobody, "there is no GPU here", cat("if this is a container, ", pass_gpus));
+  if (!scene.lacks_gpu_nodes()) return {};
+  return shown(Blame::nobody, "there is no GPU here", cat("if this is a container, ", start_with_gpus));
 }
 
 Answer shared_node_refused(const Scene& scene) {
@@ -107,7 +91,7 @@ Answer shared_node_refused(const Scene& scene) {
   const sys::RefusedNode& node = scene.machine.refused_shared.front();
   if (node.error == EACCES) return permissions_of(scene, node);
   if (node.error != EPERM) return {};
-  if (sys::in_container()) return cgroup_of_container(node);
+  if (scene.launcher.in_container) return cgroup_of_container(node);
   return shown(Blame::machine, cat("this process's device cgroup refuses ", node.path),
                "have an administrator allow that device to this job or service (DeviceAllow= in systemd)");
 }
@@ -119,8 +103,9 @@ Answer shared_node_missing(const Scene& scene) {
   const std::string create = scene.machine.platform == sys::Platform::jetson
                                  ? "have an administrator check `dmesg` for nvmap's messages"
                                  : "have an administrator run `nvidia-modprobe -u -c 0`";
-  return shown(Blame::machine, node + " is missing",
-               sys::in_container() ? cat("pass it to the container; if the host lacks it too, ", create) : create);
+  return shown(
+      Blame::machine, node + " is missing",
+      scene.launcher.in_container ? cat("pass it to the container; if the host lacks it too, ", create) : create);
 }
 
 }  // namespace gpushim::rules::start

@@ -1,22 +1,21 @@
 // Causes that lie in how this process is built or confined.
 
-#include "base/files.h"
 #include "base/text.h"
 #include "explain/start/checks.h"
-#include "machine/confinement.h"
-#include "model/launcher.h"
 
 namespace gpushim::rules::start {
 
-Answer shadow_gap(const Scene& /*scene*/) {
-  if (!sys::shadow_gap_is_protected()) return ruled_out("AddressSanitizer's shadow gap");
+Answer shadow_gap(const Scene& scene) {
+  if (!scene.confinement) return {};
+  if (!scene.confinement->shadow_gap_is_protected) return ruled_out("AddressSanitizer's shadow gap");
   return shown(Blame::job, "AddressSanitizer has closed off its shadow gap, where the driver reserves its addresses",
                "add protect_shadow_gap=0 to ASAN_OPTIONS");
 }
 
 // cuInit takes no GPU memory to speak of, but reserves many gigabytes of addresses. A later step may lack either.
 Answer address_limit(const Scene& scene) {
-  const auto limit = sys::address_space_limit();
+  if (!scene.confinement) return {};
+  const auto limit = scene.confinement->address_limit;
   if (!limit) return ruled_out("a limit on the address space");
   const std::string size = cat(*limit >> 20, " MiB");
   if (scene.call.stage != driver::Stage::init) {
@@ -28,17 +27,13 @@ Answer address_limit(const Scene& scene) {
 }
 
 Answer seccomp_filter(const Scene& scene) {
-  const auto filtered = sys::has_seccomp_filter();
-  if (filtered == false) return ruled_out("a seccomp filter");
-  // A job that may yet recover must not risk a filter that kills.
-  const auto refused = filtered && !scene.call.will_be_retried ? sys::first_refused_call() : std::nullopt;
-  if (!refused) {
+  const Confinement confinement = scene.confinement.value_or(Confinement());
+  if (confinement.has_seccomp_filter == false) return ruled_out("a seccomp filter");
+  if (confinement.refused_call.empty()) {
     return possible("a system call that a sandbox refuses", "`strace -f -Z` lists the system calls that fail");
   }
-  return shown(Blame::job,
-               cat("a seccomp filter refuses ", refused->name, " (", sys::error_text(refused->error),
-                   "), which the driver needs"),
-               cat("allow it in the seccomp profile of the ", sys::in_container() ? "container, " : "",
+  return shown(Blame::job, cat("a seccomp filter refuses ", confinement.refused_call, ", which the driver needs"),
+               cat("allow it in the seccomp profile of the ", scene.launcher.in_container ? "container, " : "",
                    "sandbox or service that runs this job"));
 }
 

@@ -1,14 +1,10 @@
 // Causes that lie in which GPUs the process chose, by CUDA_VISIBLE_DEVICES or by number.
 
-#include "base/environment.h"
 #include "base/text.h"
 #include "explain/start/checks.h"
-#include "model/launcher.h"
 
 namespace gpushim::rules::start {
 namespace {
-
-std::optional<std::string_view> visible_devices() { return variable("CUDA_VISIBLE_DEVICES"); }
 
 std::string numbers_for(int gpus) { return gpus <= 1 ? "0" : cat("0 to ", gpus - 1); }
 
@@ -37,11 +33,12 @@ Fields selection_details(const sys::Machine& machine, sys::Setter setter) {
 
 // The driver cannot be asked from inside its log, so there it is an upper limit.
 std::optional<int> gpus_seen(const Scene& scene) {
-  return scene.call.device_count ? scene.call.device_count : sys::most_gpus_visible(visible_devices(), scene.machine);
+  return scene.call.device_count ? scene.call.device_count
+                                 : sys::most_gpus_visible(scene.launcher.visible_devices, scene.machine);
 }
 
 std::string view_of(const Scene& scene, int gpus) {
-  const auto value = visible_devices();
+  const auto& value = scene.launcher.visible_devices;
   return cat("this process sees ", scene.call.device_count || gpus <= 1 ? "" : "at most ", gpus,
              gpus == 1 ? " GPU" : " GPUs", value ? cat(" (CUDA_VISIBLE_DEVICES=", *value, ')') : "");
 }
@@ -49,9 +46,9 @@ std::string view_of(const Scene& scene, int gpus) {
 }  // namespace
 
 Answer gpus_hidden(const Scene& scene) {
-  if (sys::select_gpus(visible_devices(), scene.machine) != sys::Selection::hidden) return {};
-  const sys::Setter setter = sys::setter_of_visible_devices();
-  return shown(Blame::nobody, cat("CUDA_VISIBLE_DEVICES=", *visible_devices(), " hides every GPU"),
+  if (scene.selection() != sys::Selection::hidden) return {};
+  const sys::Setter setter = scene.launcher.setter;
+  return shown(Blame::nobody, cat("CUDA_VISIBLE_DEVICES=", *scene.launcher.visible_devices, " hides every GPU"),
                setter == sys::Setter::ray     ? "if it needs a GPU, ask for one: @ray.remote(num_gpus=1)"
                : setter == sys::Setter::slurm ? "if it needs a GPU, ask for one: --gpus=1"
                                               : "nothing, if that is meant; otherwise unset it",
@@ -60,24 +57,24 @@ Answer gpus_hidden(const Scene& scene) {
 
 Answer bad_selection(const Scene& scene) {
   using enum sys::Selection;
-  const sys::Selection selection = sys::select_gpus(visible_devices(), scene.machine);
+  const sys::Selection selection = scene.selection();
   if (selection == some) return {};
   const std::string numbers = numbers_for(scene.machine.usable_gpus);
-  return shown(Blame::job, cat("CUDA_VISIBLE_DEVICES=", *visible_devices(), " selects no GPU"),
+  return shown(Blame::job, cat("CUDA_VISIBLE_DEVICES=", *scene.launcher.visible_devices, " selects no GPU"),
                selection == quoted         ? "remove the quotes from its value"
                : selection == repeated     ? "name each GPU once"
                : selection == out_of_range ? cat("use ", numbers, "; a scheduler numbers a job's GPUs from 0")
                                            : cat("use ", numbers, ", or a UUID from `nvidia-smi -L`"),
-               selection_details(scene.machine, sys::setter_of_visible_devices()));
+               selection_details(scene.machine, scene.launcher.setter));
 }
 
 Answer rank_beyond_gpus(const Scene& scene) {
-  const auto rank = sys::local_rank();
+  const auto& rank = scene.launcher.local_rank;
   const auto gpus = gpus_seen(scene);
   if (!rank || !gpus || rank->number < *gpus || scene.call.device.value_or(rank->number) != rank->number) return {};
   const std::string why =
       cat(view_of(scene, *gpus), ", but its local rank is ", rank->number, " (", rank->variable, ')');
-  const std::string binding = sys::binding_per_task();
+  const std::string& binding = scene.launcher.binding_per_task;
   if (binding.empty() || rank->variable != "SLURM_LOCALID") {
     return shown(Blame::job, why,
                  "start no more ranks on a host than they see GPUs; if each is shown only its own, use GPU 0");

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/bytes.h"
@@ -42,11 +43,18 @@ struct Entry {
   uint32_t part_offset = 0;
   uint32_t part_size = 0;
 
+  // For base/wire.h. The payload stays behind.
+  auto members() { return std::tie(kind, variant, packing, is_concatenated, arch, isa, unpacked_size, part_size); }
   [[nodiscard]] uint64_t code_size() const { return is_concatenated ? part_size : unpacked_size; }
 };
 
 // Gives a compressed entry's payload, valid until the next call, or nothing.
 using Unpack = std::function<std::optional<Bytes>(const Entry&)>;
+struct UnpackFailure {
+  std::string why;
+  bool lacks_library = false;  // zstd or LZ4, which `why` names
+};
+
 // The entry's own code, unpacked if need be. `unpack` may be empty.
 std::optional<Bytes> code_of(const Entry& entry, const Unpack& unpack);
 

@@ -48,10 +48,10 @@ class Unpacker {
   // The result is valid until the next call.
   std::optional<Bytes> unpack(const image::Entry& entry);
   // Why a payload was first left unopened.
-  [[nodiscard]] const Error& failure() const { return failure_; }
+  [[nodiscard]] const std::optional<image::UnpackFailure>& failure() const { return failure_; }
 
  private:
-  Error fill_buffer(const image::Entry& entry);
+  std::optional<image::UnpackFailure> fill_buffer(const image::Entry& entry);
 
   std::recursive_mutex* large_buffers_;
   uint64_t max_payload_;
@@ -60,7 +60,7 @@ class Unpacker {
   OnDemand lz4_{lz4_library};
   std::string buffer_;
   uint64_t unpacked_ = 0;
-  Error failure_;
+  std::optional<image::UnpackFailure> failure_;
 };
 
 }  // namespace gpushim::sys

@@ -1,6 +1,7 @@
 // Every finding code, with what `gpushim explain` says of it. A code keeps its meaning for good.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
@@ -262,6 +263,13 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "`gpushim run --help` lists the options."},
 });
 
+// The codes alone, so that the core carries neither the explanations nor a table of pointers.
+inline constexpr auto code_names = [] {
+  std::array<std::array<char, 24>, catalogue.size()> names{};
+  for (size_t row = 0; row < names.size(); ++row) std::ranges::copy(catalogue[row].code, names[row].begin());
+  return names;
+}();
+
 // A row of the catalogue. Built from a literal, an unknown code does not compile.
 class Code {
  public:
@@ -269,12 +277,12 @@ class Code {
 
   static constexpr std::optional<Code> find(std::string_view name) {
     for (size_t row = 0; row < catalogue.size(); ++row) {
-      if (catalogue[row].code == name) return Code(row);
+      if (Code(row).name() == name) return Code(row);
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] constexpr std::string_view name() const { return catalogue[row_].code; }
+  [[nodiscard]] constexpr std::string_view name() const { return code_names[row_].data(); }
   constexpr bool operator==(const Code&) const = default;
 
  private:

@@ -69,12 +69,19 @@ Value::List to_records(const std::vector<Finding>& findings) {
   return records;
 }
 
+Fields to_message(const Finding& finding) {
+  return {{"code", finding.code.name()}, {"severity", name_of(finding.severity)},
+          {"summary", finding.summary},  {"help", finding.help},
+          {"details", finding.details},  {"cause", finding.cause}};
+}
+
 std::optional<Finding> from_record(const Value& record) {
   const auto code = Code::find(record["code"].text());
   const auto severity = severity_named(record["severity"].text());
   const Value details = record["details"];
   if (!code || !severity || details.as<Fields>() == nullptr) return std::nullopt;
-  return Finding{*code, *severity, record["summary"].text(), record["help"].text(), *details.as<Fields>()};
+  return Finding{
+      *code, *severity, record["summary"].text(), record["help"].text(), *details.as<Fields>(), record["cause"].text()};
 }
 
 std::string render(const Value& record, bool colour) {

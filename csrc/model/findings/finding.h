@@ -36,7 +36,9 @@ struct Finding {
 Fields to_record(const Finding& finding, int64_t count = 1);
 
 Value::List to_records(const std::vector<Finding>& findings);
-// The reverse. Nothing for a record that is no finding, or has a code of a later release.
+// The same without the stamp, and with its cause, for another of gpushim's processes.
+Fields to_message(const Finding& finding);
+// The reverse of either. Nothing for a record that is no finding, or has a code of a later release.
 std::optional<Finding> from_record(const Value& record);
 
 // At most ten lines, each ending in a newline. It takes the JSON form so that logged findings read the same.

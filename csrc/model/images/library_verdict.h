@@ -17,6 +17,9 @@ struct LibraryVerdict {
   std::vector<const image::Group*> failing = {};
   std::vector<std::string> kernels = {};
   bool links_cubins = false;  // it is device-linked, and an input has a cubin for this GPU, as NVIDIA's cudadevrt does
+
+  // For base/wire.h. `failing` points into this process.
+  auto members() { return std::tie(overall, fit, entries, ptx_size, kernels, links_cubins); }
 };
 
 // How much of a library has been read. Its fatbins are weighed by their sizes only if all are known.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "machine/compile_cache.h"
 
 namespace gpushim::rules {
 
@@ -44,46 +43,6 @@ bool would_heal(const LibraryVerdict& verdict, const image::Target& target) {
          std::ranges::none_of(entries, [&](const image::Entry& entry) {
            return is_too_new(entry) && obstacle_to_healing(entry, *target.driver);
          });
-}
-
-Finding ptx_healed(const Subject& subject, image::Version from, image::Version to) {
-  return {"ptx-healed",
-          Severity::warning,
-          cat("compiling the PTX ", from.text(), " of ", file_name(subject.file), " as PTX ", to.text(), " for ",
-              subject.gpu, "; until the driver has cached it, each image can take a minute"),
-          "nothing; with a driver for CUDA " + first_cuda_for(from).text() + " it would need no repair",
-          {{"file", subject.file},
-           {"package", subject.package},
-           {"arch", cat("sm_", subject.target.arch)},
-           {"ptx_version", from.text()},
-           {"lowered_to", to.text()}},
-          subject.file};
-}
-
-std::optional<Finding> check_compile_cache(uint64_t ptx_bytes) {
-  // The cache keeps the PTX itself, as the key, beside a cubin that is seldom larger.
-  const uint64_t needed = 2 * ptx_bytes;
-  const sys::CompileCache cache = sys::read_compile_cache();
-  Finding finding{"jit-only", Severity::warning, "healed PTX will be compiled again in each process", {}, {}, "cache"};
-  std::string why;
-  if (cache.is_disabled) {
-    why = "CUDA_CACHE_DISABLE turns the driver's cache off";
-    finding.help = "unset CUDA_CACHE_DISABLE";
-  } else if (!cache.is_writable) {
-    why = cache.path.empty() ? "the driver has no cache, as HOME is not set"
-                             : cat("the driver's cache, ", cache.path, ", cannot be written");
-    finding.help = "set CUDA_CACHE_PATH to a directory that lasts between jobs";
-  } else if (needed > cache.max_bytes) {
-    finding.summary = "healed PTX may be compiled again in each process";
-    why = cat("the driver's cache is limited to ", cache.max_bytes, " bytes, and this needs about ", needed, " so far");
-    finding.help = cat("set CUDA_CACHE_MAXSIZE=", sys::CompileCache::largest, ", the most that the driver takes");
-    if (cache.max_bytes == sys::CompileCache::largest)
-      finding.help = "update the driver, since its cache can be no larger";
-  } else {
-    return std::nullopt;
-  }
-  finding.details.push_back({"why", why});
-  return finding;
 }
 
 }  // namespace gpushim::rules

@@ -1,11 +1,11 @@
-// When PTX that is too new for the driver may be given a lower version, and the words for doing so.
+// When PTX that is too new for the driver may be given a lower version.
 //
 // Within a major release, a new PTX version only adds instructions. Text that uses none of them means the same under
 // the older label, and text that uses one fails to compile. Its target is never lowered: host code dispatches on that,
 // and computes wrong results.
 #pragma once
 
-#include "explain/images/advice.h"
+#include "model/images/library_verdict.h"
 
 namespace gpushim::rules {
 
@@ -18,9 +18,5 @@ Error obstacle_to_healing(const image::Entry& entry, image::Version driver);
 Error obstacle_to_linking(std::span<const Bytes> inputs, const image::Target& target);
 // Whether some of the verdict's entries are too new for the target, and healing would take all of those.
 bool would_heal(const LibraryVerdict& verdict, const image::Target& target);
-
-Finding ptx_healed(const Subject& subject, image::Version from, image::Version to);
-// A warning if the driver's cache cannot keep what it compiles from so much PTX.
-std::optional<Finding> check_compile_cache(uint64_t ptx_bytes);
 
 }  // namespace gpushim::rules

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/wire.h"
 #include "formats/image/image.h"
 #include "formats/image/releases.h"
 
@@ -15,6 +16,10 @@ struct Target {
   std::string_view jit_disabled_by = {};
   std::string_view jit_forced_by = {};
   bool driver_is_later = false;  // than `driver`, by how much is not known
+  // Where the driver keeps what it compiles: CUDA_CACHE_PATH, and whether CUDA_CACHE_DISABLE is set.
+  std::string_view cache_path = {};
+  bool cache_is_disabled = false;
+  GPUSHIM_MEMBERS(arch, driver, jit_disabled_by, jit_forced_by, driver_is_later, cache_path, cache_is_disabled)
 };
 
 // From worst to best, so that an image's fit is the best of its entries'.

@@ -93,9 +93,9 @@ std::optional<Code> parse_code(std::string_view word, Error& error) {
   std::ranges::replace(name, '_', '-');
   if (const auto code = Code::find(name)) return code;
   const auto* meant =
-      std::ranges::find_if(catalogue, [&](const CatalogueRow& row) { return is_misspelling(name, row.code); });
+      std::ranges::find_if(code_names, [&](const auto& code) { return is_misspelling(name, code.data()); });
   error = cat(error ? *error + ". " : "", '"', word, "\" is not a finding code; ",
-              meant != catalogue.end() ? cat("did you mean ", meant->code, '?') : "`gpushim explain` lists them");
+              meant != code_names.end() ? cat("did you mean ", meant->data(), '?') : "`gpushim explain` lists them");
   return std::nullopt;
 }
 

@@ -10,10 +10,10 @@
 namespace gpushim::core {
 namespace {
 
-void take_last_steps(int /*status*/, void* /*unused*/) {
-  shielded([] {
+void take_last_steps(int status, void* /*unused*/) {
+  shielded([&] {
     for (const auto guard : guards::all) contained([&] { guard().exiting(); });
-    journal::finish();
+    journal::finish(status);
   });
 }
 

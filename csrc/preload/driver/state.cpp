@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "explain/images/advice.h"
+#include "model/images/findings.h"
 
 namespace gpushim::driver {
 namespace {
@@ -20,6 +20,14 @@ Status status() { return *shared_status.lock(); }
 Activity activity() { return *shared_activity.lock(); }
 pid_t initialised_in() { return initialiser; }
 bool initialised_before_fork() { return initialiser != 0 && initialiser != getpid(); }
+
+std::vector<Device> devices_in_use() {
+  std::vector<Device> devices;
+  for (const int index : activity().devices_used) {
+    if (auto device = known_device(index)) devices.push_back(std::move(*device));
+  }
+  return devices;
+}
 
 image::Target target_of(const Device& device) {
   const auto version = shared_status.lock()->version;

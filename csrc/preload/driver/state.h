@@ -39,6 +39,9 @@ Activity activity();
 pid_t initialised_in();
 // Whether that was before a fork that led to this process. CUDA cannot work here.
 bool initialised_before_fork();
+// The GPUs on which this process has contexts.
+std::vector<Device> devices_in_use();
+
 // The driver and the environment, as the rules for kernel images need them.
 image::Target target_of(const Device& device);
 

@@ -10,7 +10,6 @@
 #include "model/options/current.h"
 #include "preload/driver/log.h"
 #include "preload/driver/state.h"
-#include "preload/faults/dead_context.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
 
@@ -33,21 +32,21 @@ void report_dead_context(Result result, std::string_view function, const std::st
                          std::optional<int> device = {}) {
   if (journal::repeat("context-dead", "", Severity::error)) return;
   const auto named = device ? driver::identify_device(device) : std::nullopt;
-  const FaultedGpu gpu = examine_gpus(named ? std::vector{*named} : devices_in_use(), result == driver::ecc_error);
-  Finding dead{"context-dead",
-               Severity::error,
-               cat("a GPU fault, ", driver::describe(result), ", has ended this process's CUDA context"),
-               how_to_find_kernel,
-               {{"evidence", cat("first returned by ", function, reason.empty() ? "" : ": ", reason)},
-                {"call", function},
-                {"error", result}}};
-  if (!driver::means_hardware(result) && (gpu.health.troubles.empty() || driver::means_kernel_erred(result))) {
-    return journal::record(with_gpu(std::move(dead), gpu));
+  const std::vector<driver::Device> devices = named ? std::vector{*named} : driver::devices_in_use();
+  const bool is_hardware = driver::means_hardware(result);
+  Finding plain{is_hardware ? Code("hardware-fault") : Code("context-dead"),
+                Severity::error,
+                cat("a GPU fault, ", driver::describe(result), ", has ended this process's CUDA context"),
+                is_hardware ? "" : how_to_find_kernel,
+                {{"evidence", cat("first returned by ", function, reason.empty() ? "" : ": ", reason)},
+                 {"call", function},
+                 {"error", result}}};
+  if (devices.size() == 1) {
+    plain.details.insert(plain.details.end(),
+                         {{"device", devices[0].index}, {"gpu_uuid", unless_empty(devices[0].uuid)}});
   }
-  Finding fault = hardware_fault_of(gpu, cat(function, " failed with ", driver::describe(result)));
-  fault.details.insert(fault.details.end(), {{"call", function}, {"error", result}});
-  dead.help = fault.help;
-  if (journal::record_last_words(std::move(fault), std::move(dead))) journal::exit_strictly();
+  if (journal::record_last_words(std::move(plain), facts_of(DeadContext{std::string(function), result, devices})))
+    journal::exit_strictly();
 }
 
 void report_failed_launch(Result result, std::string_view function, const std::string& reason) {

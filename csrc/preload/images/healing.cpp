@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/shared.h"
-#include "model/images/ptx_repair.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
+#include "preload/images/compile_cache.h"
 #include "preload/journal/journal.h"
 
 namespace gpushim::guards {
@@ -47,14 +47,23 @@ void announce(const Healed& healed, int index) {
   const auto device = driver::name_device(index);
   if (!device || healed.repair->replacement.data == nullptr || !healed.repair->archs.contains(device->arch)) return;
   if (!journal::repeat("ptx-healed", healed.file, Severity::warning)) {
-    journal::record_with_package(healed.file, [file = healed.file, from = healed.repair->from, to = healed.repair->to,
-                                               gpu = *device](const std::optional<std::string>& package) {
-      Finding finding = rules::ptx_healed({file, package, gpu.label(), {gpu.arch, {}}}, from, to);
-      finding.details.insert(finding.details.end(), {{"device", gpu.index}, {"gpu_uuid", gpu.uuid}});
-      return finding;
-    });
+    const std::string from = healed.repair->from.text(), to = healed.repair->to.text();
+    journal::record({"ptx-healed",
+                     Severity::warning,
+                     cat("compiling the PTX ", from, " of ", file_name(healed.file), " as PTX ", to, " for ",
+                         device->label(), "; until the driver has cached it, each image can take a minute"),
+                     cat("nothing; with a driver for CUDA ", first_cuda_for(healed.repair->from).text(),
+                         " it would need no repair"),
+                     {{"file", healed.file},
+                      {"arch", cat("sm_", device->arch)},
+                      {"ptx_version", from},
+                      {"lowered_to", to},
+                      {"device", device->index},
+                      {"gpu_uuid", device->uuid}},
+                     healed.file},
+                    facts_of(OwnedFile{healed.file}));
   }
-  if (auto problem = rules::check_compile_cache(ptx_bytes_with(*healed.repair))) journal::record(std::move(*problem));
+  if (auto problem = check_compile_cache(ptx_bytes_with(*healed.repair))) journal::record(std::move(*problem));
 }
 
 }  // namespace

@@ -9,9 +9,9 @@
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
-#include "explain/images/advice.h"
 #include "formats/image/kernel_name.h"
 #include "model/driver_errors.h"
+#include "model/images/findings.h"
 #include "model/images/ptx_repair.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
@@ -71,14 +71,44 @@ bool is_still_on_disk(const HandedOver& what) {
   return what.place == Place::file || loader::open_original(what.owner, &hosts_files) != nullptr;
 }
 
+// Why healing did not help PTX that is too new, or would not.
+Error why_not_healed(const Refusal& refusal, const image::Target& target) {
+  if (const Repair* repair = refusal.repair) {
+    if (repair->replacement.data == nullptr) return repair->declined;
+    return cat("as PTX ", repair->to.text(), " it does not compile: ", compilers_reason(*repair));
+  }
+  Error obstacle;
+  with_given(refusal.source, Text::start,
+             [&](const Given& given) { obstacle = rules::obstacle_to_linking(given.link_inputs, target); });
+  return obstacle;
+}
+
+std::vector<std::string> kernels_in(const Refusal& refusal, Need need) {
+  if (refusal.kernel != nullptr) return {std::string(refusal.kernel, strnlen(refusal.kernel, image::max_symbol_size))};
+  // Healthy jobs meet the optional ones, and must not have a library loaded into them for that.
+  CautiousUnpacker unpacker;
+  return look_inside(refusal.source, need == Need::optional ? image::Unpack() : unpacker.as_function()).kernels;
+}
+
+Finding invalid_image(const HandedOver& what, const std::string& file, driver::Result result) {
+  return {"invalid-image",
+          Severity::error,
+          cat("the driver refused a kernel image from ", file_name(file), " with ", driver::describe(result)),
+          what.place == Place::memory ? "clear the program's kernel cache, or correct the code that generates the image"
+                                      : "reinstall or rebuild the file",
+          {{"file", file},
+           {"has", what.image.error.value_or(describe(what.image.entries))},
+           {"needs", result == driver::invalid_ptx ? "PTX that compiles" : "an intact fatbin, cubin or PTX"}}};
+}
+
 void record_refusal(const Refusal& refusal, const std::optional<driver::Device>& device, const image::Target& target,
                     driver::Result result) {
   const image::Image& refused = refusal.what.image;
   const auto reason = rules::reason_for_refusal(result, refused, target);
   const std::string file = refusal.what.owner.path();
   // A driver takes a cubin from a later major version of CUDA for a damaged one.
-  const auto built_with = reason ? std::nullopt : look_inside(refusal.source, {}).built_with;
-  const bool is_later = built_with && target.driver && built_with->major > target.driver->major;
+  const int built_for = reason ? 0 : look_inside(refusal.source, {}).built_with.value_or(image::Version()).major;
+  const bool is_later = target.driver && built_for > target.driver->major;
   const Code code = reason ? rules::code_for(*reason) : is_later ? Code("driver-too-old") : Code("invalid-image");
 
   const Setting setting = setting_of(refusal.what, file, target);
@@ -89,54 +119,39 @@ void record_refusal(const Refusal& refusal, const std::optional<driver::Device>&
   const std::string cause = cat(need == Need::optional ? "optional " : "", rules::cause_of(file, target));
   if (journal::repeat(code, cause, severity)) return;
 
-  Finding extra{code, severity, {}, {}};
-  if (refusal.kernel != nullptr) {
-    rules::name_kernels(extra,
-                        std::array{std::string(refusal.kernel, strnlen(refusal.kernel, image::max_symbol_size))});
-  } else {
-    // Healthy jobs meet the optional ones, and must not have a library loaded into them for that.
-    CautiousUnpacker unpacker;
-    rules::name_kernels(
-        extra, look_inside(refusal.source, need == Need::optional ? image::Unpack() : unpacker.as_function()).kernels);
-  }
-  if (refusal.what.place == Place::memory) extra.details.push_back({"where", "in memory; that file's code loaded it"});
+  // The driver's word stands even where gpushim could not read the image, or learn which GPU it is.
+  rules::UnfitCode unfit{{file, {}, device ? device->label() : "this GPU", target, setting.builder},
+                         {image::Verdict::unrunnable, reason.value_or(image::Fit::unknown), refused.entries},
+                         refused.error,
+                         is_later ? std::optional(built_for) : std::nullopt,
+                         need != Need::optional && is_still_on_disk(refusal.what)};
+  if (reason == image::Fit::ptx_too_new) unfit.subject.not_healed = why_not_healed(refusal, target);
+  // The file itself may be built for any CUDA, or for none.
+  if (is_later && setting.builder == rules::Builder::generated)
+    unfit.subject.name = cat("an image that ", file_name(file), " loaded");
+
+  const bool is_invalid = !reason && !is_later;
+  Finding finding = is_invalid ? invalid_image(refusal.what, file, result) : plain_finding(unfit, severity);
+  finding.cause = cause;
+  rules::name_kernels(finding, kernels_in(refusal, need));
+  if (refusal.what.place == Place::memory)
+    finding.details.push_back({"where", "in memory; that file's code loaded it"});
   if (need == Need::unknown) {
-    extra.details.push_back({"evidence", "its other kernels could not be read, and it may well do without these"});
+    finding.details.push_back({"evidence", "its other kernels could not be read, and it may well do without these"});
   }
-  extra.details.insert(extra.details.end(), {{"call", refusal.call}, {"error", result}});
-  if (device) extra.details.insert(extra.details.end(), {{"device", device->index}, {"gpu_uuid", device->uuid}});
+  finding.details.insert(finding.details.end(), {{"call", refusal.call}, {"error", result}});
+  if (device) finding.details.insert(finding.details.end(), {{"device", device->index}, {"gpu_uuid", device->uuid}});
 
-  Error not_healed;
-  if (const Repair* repair = refusal.repair; repair != nullptr && reason == image::Fit::ptx_too_new) {
-    not_healed = repair->replacement.data == nullptr
-                     ? repair->declined
-                     : cat("as PTX ", repair->to.text(), " it does not compile: ", compilers_reason(*repair));
-  } else if (reason == image::Fit::ptx_too_new) {
-    with_given(refusal.source, Text::start,
-               [&](const Given& given) { not_healed = rules::obstacle_to_linking(given.link_inputs, target); });
+  Facts facts;
+  if (need == Need::optional) {
+    finding.summary = cat(file_name(file), " asked for optional kernels that ", unfit.subject.gpu, " cannot run");
+    finding.help = "nothing, as its other kernels run";
+  } else if (!is_invalid) {
+    facts = facts_of(unfit);
+  } else if (unfit.wants_package) {
+    facts = facts_of(OwnedFile{file});
   }
-
-  // The journal may keep this, so it holds copies.
-  const auto describe = [=, what = refusal.what](const std::optional<std::string>& package) {
-    rules::Subject subject{file, package, device ? device->label() : "this GPU", target, setting.builder};
-    subject.not_healed = not_healed;
-    // The file itself may be built for any CUDA, or for none.
-    if (is_later && setting.builder == rules::Builder::generated)
-      subject.name = cat("an image that ", file_name(file), " loaded");
-    Finding finding = reason     ? explain_refusal(subject, what.image, *reason)
-                      : is_later ? explain_later_cuda(subject, built_with->major)
-                                 : explain_invalid(subject, what.image, result, what.place == Place::memory);
-    finding.severity = severity;
-    finding.cause = cause;
-    if (need == Need::optional) {
-      finding.summary = cat(file_name(file), " asked for optional kernels that ", subject.gpu, " cannot run");
-      finding.help = "nothing, as its other kernels run";
-    }
-    finding.details.insert(finding.details.end(), extra.details.begin(), extra.details.end());
-    return finding;
-  };
-  const bool names_package = need != Need::optional && is_still_on_disk(refusal.what);
-  names_package ? journal::record_with_package(file, describe) : journal::record(describe(std::nullopt));
+  journal::record(std::move(finding), std::move(facts));
 }
 
 }  // namespace

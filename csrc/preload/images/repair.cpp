@@ -51,7 +51,7 @@ class Repairer {
     std::optional<Bytes> code;
     on_large_stack([&] { code = code_of(entry, unpacker.as_function()); });
     auto text = code ? image::with_version(*code, repair_.to) : std::nullopt;
-    if (!text) repair_.declined = unpacker.failure().value_or("the PTX cannot be read");
+    if (!text) repair_.declined = unpacker.failure() ? unpacker.failure()->why : "the PTX cannot be read";
     return text;
   }
 

@@ -12,7 +12,7 @@
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
-#include "explain/images/advice.h"
+#include "model/images/findings.h"
 #include "model/images/ptx_repair.h"
 #include "model/options/current.h"
 #include "preload/driver/state.h"
@@ -75,17 +75,15 @@ bool is_worth_telling(const rules::LibraryVerdict& verdict, bool read_in_full) {
   return verdict.overall == Verdict::jit || verdict.overall == Verdict::unrunnable;
 }
 
-Finding describe(const rules::Subject& subject, const rules::LibraryVerdict& verdict, const driver::Device& device) {
-  Finding finding = verdict.overall == Verdict::jit ? explain_jit(subject, verdict, severity_of_jit(verdict))
-                                                    : explain(subject, verdict, Severity::warning);
-  // NVIDIA's libraries choose among their own kernels, and PyTorch loads them all whether or not a job calls them.
-  const bool is_nvidias_gap = subject.builder == rules::Builder::nvidia && verdict.overall != Verdict::jit;
-  if (is_nvidias_gap || rules::is_side_library(verdict.entries, verdict.fit)) {
-    finding.severity = Severity::note;
-    finding.summary += ", which matters only if it is called";
-  }
-  finding.details.insert(finding.details.end(), {{"device", device.index}, {"gpu_uuid", device.uuid}});
-  return finding;
+// NVIDIA's libraries choose among their own kernels, and PyTorch loads them all whether or not a job calls them.
+bool may_never_be_called(rules::Builder builder, const rules::LibraryVerdict& verdict) {
+  return (builder == rules::Builder::nvidia && verdict.overall != Verdict::jit) ||
+         rules::is_side_library(verdict.entries, verdict.fit);
+}
+
+Severity severity_of(rules::Builder builder, const rules::LibraryVerdict& verdict) {
+  if (may_never_be_called(builder, verdict)) return Severity::note;
+  return verdict.overall == Verdict::jit ? rules::severity_of_jit(verdict) : Severity::warning;
 }
 
 void check(const loader::Mapping& mapping, const driver::Device& device, const image::Target& target,
@@ -109,7 +107,7 @@ void check(const loader::Mapping& mapping, const driver::Device& device, const i
   const auto use = [&](const LoadedCode& code) {
     builder = code.builder;
     judge(code);
-    is_loud = verdict && describe({mapping.name, {}, {}, target, builder}, *verdict, device).severity != Severity::note;
+    is_loud = verdict && severity_of(builder, *verdict) != Severity::note;
     if (is_loud) {
       code.library.drop_groups_without_kernels();
       judge(code);
@@ -122,12 +120,14 @@ void check(const loader::Mapping& mapping, const driver::Device& device, const i
   }
   if (!verdict) return;
 
-  const std::string file = mapping.path();
-  const auto finding = [=](const std::optional<std::string>& package) {
-    return describe({file, package, device.label(), target, builder}, *verdict, device);
-  };
-  // Whatever package has that path now is not the one that was loaded.
-  source == Source::file ? journal::record_with_package(file, finding) : journal::record(finding(std::nullopt));
+  // Once the file has changed, whatever package has its path is not the one that was loaded.
+  const rules::UnfitCode unfit{.subject = {mapping.path(), {}, device.label(), target, builder},
+                               .verdict = *verdict,
+                               .wants_package = source == Source::file};
+  Finding finding = plain_finding(unfit, severity_of(builder, *verdict));
+  if (may_never_be_called(builder, *verdict)) finding.summary += ", which matters only if it is called";
+  finding.details.insert(finding.details.end(), {{"device", device.index}, {"gpu_uuid", device.uuid}});
+  journal::record(std::move(finding), facts_of(unfit));
 }
 
 class WholeLibraries final : public Guard {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <set>
 #include <utility>
 
@@ -14,7 +15,8 @@
 #include "base/text.h"
 #include "model/findings/identity.h"
 #include "model/options/current.h"
-#include "packages/owners.h"
+#include "preload/explainer/client.h"
+#include "preload/explainer/seccomp.h"
 #include "preload/journal/host_output.h"
 #include "preload/journal/log.h"
 #include "preload/journal/output.h"
@@ -27,18 +29,17 @@ constexpr ptrdiff_t max_causes = 64;
 constexpr size_t max_gaps = 64;
 
 struct Entry {
-  Code code;
+  Code code;  // with `cause`, what the guards know it by
   std::string cause;
+  Code shown_code;  // the explainer's, if that is sharper
   Severity severity;
   bool ignored;  // lowered to a note by GPUSHIM_IGNORE
   Fields record;
   int64_t count = 1;
   bool unchecked = true;
   std::string printed = {};  // the text that has been shown for this cause
-  std::string file = {};     // whose package `describe` still awaits
-  Describe describe = {};
-
-  [[nodiscard]] bool awaits_package() const { return describe != nullptr; }
+  Question question = {};    // kept if it was not explained at once
+  bool awaits_explanation = false;
 };
 
 struct Store {
@@ -48,6 +49,8 @@ struct Store {
 };
 
 constinit Shared<Store> store;
+// Held while a finding is explained. Threads often fail together, and the others then wait, and only count it.
+constinit Shared<bool> explaining;
 constinit Shared<std::vector<Finding>, AfterFork::keep> held;
 constinit Shared<std::vector<std::string>, AfterFork::keep> known_gaps;
 constinit std::atomic<bool> holding{false};
@@ -62,35 +65,49 @@ Entry* find_entry(Store& state, Code code, const std::string& cause) {
 void count_again(Entry& entry) {
   set_field(entry.record, {"count", ++entry.count});
   entry.unchecked = true;
+  // What was said before, such as who held the memory, may be out of date.
+  entry.awaits_explanation = static_cast<bool>(entry.question.facts);
+}
+
+// Where a code has all the causes that it may have, the entry that counts the rest. Otherwise null.
+Entry* overflow_for(Store& state, const Entry& fresh) {
+  const auto alike = [&](const Entry& entry) { return entry.code == fresh.code && entry.severity == fresh.severity; };
+  if (std::ranges::count_if(state.entries, alike) < max_causes) return nullptr;
+  return &*std::find_if(state.entries.rbegin(), state.entries.rend(), alike);
+}
+
+bool is_news(Store& state, const Entry& fresh) {
+  const Entry* known = find_entry(state, fresh.code, fresh.cause);
+  return known != nullptr ? fresh.severity > known->severity : overflow_for(state, fresh) == nullptr;
 }
 
 // Returns whether the entry is news.
 bool keep(Entry fresh) {
   const auto state = store.lock();
+  const bool is_new = is_news(*state, fresh);
   if (Entry* known = find_entry(*state, fresh.code, fresh.cause)) {
-    const bool worse = fresh.severity > known->severity;
-    if (worse) {
+    if (is_new) {
       fresh.count = known->count;
       fresh.printed = std::move(known->printed);
       *known = std::move(fresh);
     }
     count_again(*known);
-    return worse;
-  }
-  const auto alike = [&](const Entry& entry) { return entry.code == fresh.code && entry.severity == fresh.severity; };
-  if (std::ranges::count_if(state->entries, alike) >= max_causes) {
-    count_again(*std::find_if(state->entries.rbegin(), state->entries.rend(), alike));
+  } else if (is_new) {
+    state->entries.push_back(std::move(fresh));
+  } else {
+    count_again(*overflow_for(*state, fresh));
     state->overflowed = true;
-    return false;
   }
-  state->entries.push_back(std::move(fresh));
-  return true;
+  return is_new;
 }
 
 bool is_fatal(const Entry& entry) {
   const Options& settings = options();
+  // To name the general code is to stop at the sharper ones too, even at one that is ignored.
+  if (entry.code != entry.shown_code && settings.strict_about(entry.code) && !settings.ignores(entry.code, ""))
+    return true;
   return !entry.ignored &&
-         (settings.strict_about(entry.code) || (settings.strict_errors && entry.severity == Severity::error));
+         (settings.strict_about(entry.shown_code) || (settings.strict_errors && entry.severity == Severity::error));
 }
 
 // The headline, and those other lines of `text` that are not in `earlier`.
@@ -138,55 +155,109 @@ void finish_writing() {
   contained([] { finish_printing(); });
 }
 
-Entry entry_for(Finding finding) {
+Entry entry_for(Code code, const std::string& cause, Finding finding) {
   const bool ignored = options().ignores(finding.code, finding.detail("file"));
   if (ignored) finding.severity = Severity::note;
+  if (finding.help.empty()) {
+    finding.help =
+        finding.severity == Severity::note
+            ? "nothing, if the job works; with GPUSHIM_PRINT=note the cause is looked for"
+            : cat("see `gpushim explain ", finding.code.name(), "`, and run `gpushim doctor` where the job runs");
+  }
   // The job is not healthy, and the program may have set its rank since CUDA started.
   if (finding.severity != Severity::note) sys::refresh_environment();
-  return {finding.code, finding.cause, finding.severity, ignored, to_record(finding)};
+  return {code, cause, finding.code, finding.severity, ignored, to_record(finding)};
 }
 
-enum class Printing { now, later, never };
+// An error is explained even if it is ignored, since it may turn out to be a hardware-fault.
+bool is_explained_at_once(const Finding& plain, const Entry& entry) {
+  if (is_fatal(entry)) return true;
+  const bool matters =
+      plain.severity == Severity::error || entry.severity != Severity::note || is_printed(entry.severity);
+  return matters && is_news(*store.lock(), entry);
+}
+
+enum class Printing { now, later };
 
 // Returns whether it is fatal.
-bool publish(const Entry& entry, Printing printing) {
+bool publish(Code code, Finding finding, Facts facts, Printing printing) {
+  const std::string cause = finding.cause;
+  Entry entry = entry_for(code, cause, finding);
+  auto turn = facts ? explaining.lock() : Shared<bool>::Locked();
+  if (facts) {
+    const Question question = explainer::question_about(finding, std::move(facts));
+    finding.details.push_back({"explained", false});
+    if (is_explained_at_once(finding, entry)) finding = explainer::explained(std::move(finding), question);
+    const bool is_plain = !field(finding.details, "explained").is_null();
+    const Fields at_failure = std::exchange(entry, entry_for(code, cause, std::move(finding))).record;
+    // `gpushim report` tells by the time which rank failed first, so the wait for the explainer must not count.
+    for (const char* name : {"time", "microsecond"}) set_field(entry.record, {name, field(at_failure, name)});
+    if (is_plain) entry.question = question;
+    entry.awaits_explanation = is_plain;
+  }
   const bool fatal = is_fatal(entry);
-  const bool is_news = keep(entry);
+  const bool is_new = keep(entry);
+  turn.reset();
+
   contained([] { deliver_held(); });
-  if (!is_news && !fatal) return false;
+  if (!is_new && !fatal) return false;
   contained([&] { log_record(entry.record); });
   const bool is_wanted = fatal ? options().print.has_value() : printing == Printing::now && is_printed(entry.severity);
-  if (is_wanted && printing != Printing::never) contained([&] { print_record(entry.code, entry.cause, entry.record); });
+  if (is_wanted) contained([&] { print_record(code, cause, entry.record); });
   return fatal;
 }
 
-void deliver(const Entry& entry, Printing printing) {
-  if (publish(entry, printing)) exit_strictly();
+// Explains the stored findings that await it, from `least` up, and returns those for which that worked.
+std::vector<Entry> explain_stored(Severity least) {
+  std::vector<Entry> awaiting;
+  std::vector<Question> questions;
+  for (const auto state = store.lock(); const Entry& entry : state->entries) {
+    if (!entry.awaits_explanation || entry.severity < least) continue;
+    awaiting.push_back(entry);
+    questions.push_back(entry.question);
+  }
+  if (awaiting.empty()) return {};
+  const explainer::Answers answers = explainer::ask(std::move(questions));
+
+  std::vector<Entry> explained;
+  const auto state = store.lock();
+  for (size_t i = 0; i < awaiting.size(); ++i) {
+    Entry* known = find_entry(*state, awaiting[i].code, awaiting[i].cause);
+    if (known == nullptr || known->severity != awaiting[i].severity) continue;  // a worse one has replaced it
+    if (answers.failure) {
+      Fields details = *field(known->record, "details").as<Fields>();
+      explainer::note_failure(details, *answers.failure);
+      set_field(known->record, {"details", std::move(details)});
+      continue;
+    }
+    const Fields whole = to_record(answers.findings[i].at(0));
+    for (const char* name : {"code", "summary", "help", "details"})
+      set_field(known->record, {name, field(whole, name)});
+    known->awaits_explanation = false;
+    explained.push_back(*known);
+  }
+  return explained;
 }
 
-void name_awaited_packages() {
-  std::vector<Entry> awaiting;
-  if (const auto state = store.lock()) {
-    std::ranges::copy_if(state->entries, std::back_inserter(awaiting), &Entry::awaits_package);
-  }
-  sys::Owners owners;
-  for (const Entry& entry : awaiting) {
-    const Fields whole = to_record(entry.describe(owners.of(entry.file)));
-    const auto state = store.lock();
-    Entry* known = find_entry(*state, entry.code, entry.cause);
-    if (known == nullptr || !known->awaits_package()) continue;
-    for (const char* name : {"help", "details"}) set_field(known->record, {name, field(whole, name)});
-    known->describe = nullptr;
+void explain_failed_job() {
+  std::fflush(stdout);  // the filter may yet kill the process
+  explainer::accept_seccomp_risk();
+  for (const Entry& entry : explain_stored(Severity::error)) {
+    log_record(entry.record);
+    if (!entry.printed.empty()) print_record(entry.code, entry.cause, entry.record);
   }
 }
 
 }  // namespace
 
-bool is_unfinished() { return log_is_behind() || stderr_is_behind() || exiting_strictly != 0; }
+bool is_unfinished() {
+  return log_is_behind() || stderr_is_behind() || exiting_strictly != 0 || explainer::was_held_back();
+}
 
-void finish() {
+void finish(int status) {
   if (exiting_strictly == getpid()) exit_strictly();
   finish_writing();
+  if (status != 0 && explainer::was_held_back()) explain_failed_job();
 }
 
 void prepare_strict_exit(bool handlers_follow) {
@@ -201,26 +272,19 @@ void exit_strictly() {
   for (;;) syscall(SYS_exit_group, strict_exit_status);
 }
 
-void record(Finding finding) { deliver(entry_for(std::move(finding)), Printing::now); }
-
-void record_with_package(const std::string& file, const Describe& describe) {
-  Entry entry = entry_for(describe(std::nullopt));
-  if (entry.severity != Severity::note || is_printed(Severity::note) || is_fatal(entry)) {
-    return record(describe(sys::owning_package(file)));
-  }
-  entry.file = file;
-  entry.describe = describe;
-  deliver(entry, Printing::now);
+void record(Finding finding, Facts facts) {
+  const Code code = finding.code;
+  if (publish(code, std::move(finding), std::move(facts), Printing::now)) exit_strictly();
 }
 
-bool record_last_words(Finding exact, std::optional<Finding> general) {
-  const Entry entry = entry_for(std::move(exact));
-  const bool fatal = publish(entry, Printing::now);
-  return (general && publish(entry_for(std::move(*general)), entry.ignored ? Printing::later : Printing::never)) ||
-         fatal;
+bool record_last_words(Finding finding, Facts facts) {
+  return publish("context-dead", std::move(finding), std::move(facts), Printing::now);
 }
 
-void record_unprinted(Finding finding) { deliver(entry_for(std::move(finding)), Printing::later); }
+void record_unprinted(Finding finding, Facts facts) {
+  const Code code = finding.code;
+  if (publish(code, std::move(finding), std::move(facts), Printing::later)) exit_strictly();
+}
 
 void print_stored(Code code, const std::string& cause) {
   auto state = store.lock();
@@ -237,22 +301,14 @@ bool repeat(Code code, const std::string& cause, Severity severity) {
   // The options may have changed since it was stored. One that is fatal now, or no longer ignored, goes through
   // record().
   if (known == nullptr || is_fatal(*known)) return false;
-  const bool ignored = known->ignored && options().ignores(code, field(known->record, "details")["file"].text());
+  const bool ignored =
+      known->ignored && options().ignores(known->shown_code, field(known->record, "details")["file"].text());
   if (known->severity < severity && !ignored) return false;
   count_again(*known);
   return true;
 }
 
 bool has(Code code, const std::string& cause) { return find_entry(*store.lock(), code, cause) != nullptr; }
-
-void amend(Code code, const std::string& cause, const Fields& details) {
-  const auto state = store.lock();
-  Entry* known = find_entry(*state, code, cause);
-  if (known == nullptr) return;
-  Fields merged = *field(known->record, "details").as<Fields>();
-  for (const Field& detail : details) set_field(merged, detail);
-  set_field(known->record, {"details", std::move(merged)});
-}
 
 void hold(std::vector<Finding> findings) {
   if (findings.empty()) return;
@@ -281,13 +337,13 @@ void add_gap(const std::string& gap) {
   if (list->size() < max_gaps && std::ranges::count(*list, gap) == 0) list->push_back(gap);
 }
 
-void note_unwatched(const std::string& gap) {
+void note_unwatched(const std::string& gap, const char* help) {
   add_gap(gap);
   const bool is_relied_on = options().is_strict();
   record({"unwatched",
           is_relied_on ? Severity::warning : Severity::note,
           is_relied_on ? "GPUSHIM_STRICT may miss a fault: " + gap : gap,
-          "a newer gpushim may close this gap",
+          help,
           {},
           gap});
 }
@@ -300,7 +356,7 @@ std::vector<std::string> gaps() {
 }
 
 std::vector<Fields> findings() {
-  name_awaited_packages();
+  contained([] { explain_stored(Severity::note); });
   std::vector<Fields> records;
   const auto state = store.lock();
   for (const Entry& entry : state->entries) records.push_back(entry.record);

@@ -2,41 +2,35 @@
 // none.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "model/findings/finding.h"
+#include "model/facts.h"
 
 namespace gpushim::journal {
 
 inline constexpr int strict_exit_status = 86;
 
-// Whether some text still waits for stderr or the log, or another thread is in the middle of a strict exit.
+// Whether some text still waits for stderr or the log, another thread is in the middle of a strict exit, or an
+// explanation waits for the job to fail.
 bool is_unfinished();
-// Waits a little for those, as the program exits.
-void finish();
+// Sees to those, as the program exits with `status`.
+void finish(int status);
 // Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash
 // handlers.
 void prepare_strict_exit(bool handlers_follow);
 [[noreturn]] void exit_strictly();
 
 // Stores a finding, and prints and logs it if its cause is new or has become more severe. Under GPUSHIM_STRICT it may
-// not return.
-void record(Finding finding);
-
-// For a finding that names the package which owns `file`. Finding that out reads hundreds of files, so for a note it
-// waits until somebody asks for the findings; the log has the note without it.
-using Describe = std::function<Finding(const std::optional<std::string>& package)>;
-void record_with_package(const std::string& file, const Describe& describe);
-
-// For a context that is dead. `general` is stored and logged, for programs that watch for its code, and not printed.
-// Returns whether GPUSHIM_STRICT calls for an exit, which is left to the caller.
-[[nodiscard]] bool record_last_words(Finding exact, std::optional<Finding> general = {});
-
+// not return. With `facts` it is explained first, unless it is a note that is not printed: that waits until the program
+// asks for its findings. The explainer may sharpen the code, but the calls below still know the finding by this one.
+void record(Finding finding, Facts facts = {});
+// For a context that is dead. It is known as context-dead whatever its own code, and GPUSHIM_STRICT stops at either.
+// Returns whether that calls for an exit, which is left to the caller.
+[[nodiscard]] bool record_last_words(Finding finding, Facts facts = {});
 // As record(), but it is printed only if print_stored() follows.
-void record_unprinted(Finding finding);
+void record_unprinted(Finding finding, Facts facts);
 void print_stored(Code code, const std::string& cause);
 
 // Counts one more of a finding that is stored at `severity` or above, and says whether there was one. It spares a
@@ -44,9 +38,6 @@ void print_stored(Code code, const std::string& cause);
 bool repeat(Code code, const std::string& cause, Severity severity);
 
 bool has(Code code, const std::string& cause = {});
-
-// Adds or replaces details of a stored finding, for evidence that is too slow to gather when it arises.
-void amend(Code code, const std::string& cause, const Fields& details);
 
 // Keeps findings back until the process uses CUDA or gpushim: every shell under a preload would repeat a bad option
 // otherwise.
@@ -60,10 +51,10 @@ void log_event(std::string_view event, const Fields& details);
 // States something that gpushim cannot see here. It is inherited across fork, as the blindness is.
 void add_gap(const std::string& gap);
 // The same, for calls or libraries that pass unseen. It is a finding too, which is printed under GPUSHIM_STRICT.
-void note_unwatched(const std::string& gap);
+void note_unwatched(const std::string& gap, const char* help = "a newer gpushim may close this gap");
 std::vector<std::string> gaps();
 
-// JSON records, oldest first.
+// JSON records, oldest first. Those that have not been explained are explained now.
 std::vector<Fields> findings();
 // The errors that have arisen, or arisen again, since the last call.
 std::vector<Fields> take_errors();

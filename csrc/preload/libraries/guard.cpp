@@ -1,9 +1,13 @@
-// It reads the files of all that is loaded, so it waits until somebody asks.
+// Has the explainer look for parts of one CUDA library that come from different installs. That reads the file of
+// every loaded library, so it waits until somebody asks.
 
-#include "explain/libraries/mixed_libraries.h"
-
-#include "model/options/current.h"
 #include "preload/guard.h"
+
+#include <algorithm>
+
+#include "model/nvidia_libraries.h"
+#include "model/options/current.h"
+#include "preload/explainer/client.h"
 #include "preload/journal/journal.h"
 #include "preload/loader/object_files.h"
 
@@ -12,10 +16,13 @@ namespace {
 
 class MixedLibraries final : public Guard {
   void investigate() const override {
-    // Only a warning: the job still runs, so it has not called the missing function.
-    for (Finding& finding : rules::find_mixed_libraries(loader::original_paths(), Severity::warning)) {
-      journal::record(std::move(finding));
-    }
+    const LoadedLibraries loaded{loader::original_paths()};
+    if (std::ranges::none_of(loaded.paths, is_in_checked_family)) return;
+    explainer::Answers answers = explainer::ask({{"", facts_of(loaded)}});
+    if (answers.failure)
+      return journal::note_unwatched("mixed libraries were not looked for: " + *answers.failure,
+                                     "remove that obstacle, or run `gpushim doctor`");
+    for (Finding& finding : answers.findings[0]) journal::record(std::move(finding));
   }
 
   void exiting() const override {

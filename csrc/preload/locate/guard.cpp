@@ -22,7 +22,6 @@
 #include "preload/loader/core_object.h"
 #include "preload/locate/obstacles.h"
 #include "preload/locate/owners.h"
-#include "preload/locate/reader.h"
 #include "preload/locate/requests.h"
 #include "preload/locate/verdict.h"
 
@@ -36,7 +35,6 @@ enum class Arming { undecided, deciding, declined, armed };
 
 struct Armed {
   std::optional<sys::Descriptor> dump;
-  std::string reader;
   std::map<int, int> buses;
 };
 
@@ -57,8 +55,7 @@ void decline_arming(const Obstacle& obstacle, std::string_view scope = "this pro
 
 std::optional<Obstacle> try_arming(int device) {
   if (auto obstacle = obstacle_to_arming(device)) return obstacle;
-  const std::string reader = sys::command_beside(loader::core_path());
-  if (reader.empty()) {
+  if (sys::find_command(loader::core_path()).empty()) {
     return Obstacle{"no-reader", "the `gpushim` command, which reads the dump, is not installed with this library",
                     "load libgpushim.so from a whole installation, not a copy of it alone"};
   }
@@ -71,9 +68,7 @@ std::optional<Obstacle> try_arming(int device) {
   if (!driver::arm_dumps(path)) {
     return Obstacle{"old-driver", "this driver cannot take a light core dump", "use a driver for CUDA 12.6 or later"};
   }
-  const auto state = armed.lock();
-  state->dump.emplace(std::move(dump));
-  state->reader = reader;
+  armed.lock()->dump.emplace(std::move(dump));
   return std::nullopt;
 }
 
@@ -134,13 +129,12 @@ class Locate final : public Guard {
     auto state = armed.lock();
     if (!state->dump) return;
     const int dump = state->dump->get();
-    const std::string reader = state->reader;
     const std::map<int, int> buses = state->buses;
     state.reset();
     // A second GPU's fault must not end the process before the first is told. That takes less than this.
     if (is_reading_dump.exchange(true)) return static_cast<void>(sleep(30));
     sys::seal_dump(dump);
-    if (!record_dump(reader, dump, buses)) return;
+    if (!record_dump(dump, buses)) return;
     journal::prepare_strict_exit(/*handlers_follow=*/true);
     status = journal::strict_exit_status;
   }

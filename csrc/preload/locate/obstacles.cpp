@@ -3,7 +3,7 @@
 #include "base/environment_copy.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "machine/services.h"
+#include "model/launcher.h"
 #include "preload/driver/dumps.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"

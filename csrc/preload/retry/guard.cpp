@@ -1,4 +1,5 @@
-// Tries the steps of starting CUDA again when they fail in a way that may pass.
+// Tries the steps of starting CUDA again when they fail with a transient error, such as
+// CUDA_ERROR_UNKNOWN (999).
 //
 // It has to be done at the driver: the runtime keeps its first cuInit failure for good. Nothing else is ever retried.
 // Frameworks recover from a failed allocation, load, launch or collective themselves, and need the answer at once.
@@ -9,13 +10,14 @@
 #include <atomic>
 
 #include "base/shared.h"
+#include "base/shield.h"
 #include "base/text.h"
-#include "explain/start/findings.h"
 #include "model/driver_errors.h"
 #include "model/gpus.h"
 #include "model/options/current.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
+#include "preload/explainer/client.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
 #include "preload/retry/episodes.h"
@@ -42,11 +44,11 @@ Step step_of(const Call& call) {
 }
 
 bool worth_retrying(const Call& call, Result result) {
-  const rules::FailedCall failure = failed_call(call, result);
+  const FailedCall failure = failed_call(call, result);
   if (!driver::may_pass(result, call.stage, failure.driver_is_inherited)) return false;
   // A later step shows that a GPU is visible.
   if (call.stage != Stage::init && result != driver::no_device) return true;
-  return !rules::sees_no_gpu(failure, sys::read_machine());
+  return !with_surroundings(failure).sees_no_gpu();
 }
 
 // Between half and all of `pause`, so that a node's ranks do not return in step. It leaves the host's rand() alone.
@@ -69,12 +71,10 @@ class Messages {
 
   void waiting(Clock::duration left) const {
     if (tries_.count == 2 || !journal::has("retry-waiting", cause())) {
-      Finding waiting = finding("retry-waiting", Severity::warning, cat("; trying again for up to ", seconds(left)),
-                                "GPUSHIM_RETRY sets the limit");
-      // Possibilities would be noise while the fault may still pass.
-      if (const rules::Diagnosis found = diagnose(true); !found.cause.empty())
-        waiting.details.push_back({"why", found.why});
-      journal::record_unprinted(std::move(waiting));
+      journal::record_unprinted(
+          finding("retry-waiting", Severity::warning, cat("; trying again for up to ", seconds(left)),
+                  "GPUSHIM_RETRY sets the limit"),
+          facts_of_failure(described(/*will_be_retried=*/true)));
     }
     if (waited() >= wait_worth_telling) journal::print_stored("retry-waiting", cause());
   }
@@ -93,29 +93,36 @@ class Messages {
     const std::string outcome = tries_.count > 1 ? cat(ending, " (", tries_.count, " tries in ", seconds(waited()), ')')
                                 : allowed        ? "; the time for retries is already spent"
                                                  : "; retries are off";
-    journal::record(rules::with_diagnosis(finding("retry-exhausted", severity, outcome, ""), diagnose(false)));
+    const Finding plain = finding("retry-exhausted", severity, outcome, "");
+    const Facts facts = facts_of_failure(described(/*will_be_retried=*/false));
+    // `gpushim report` must know whether the node or the job is to blame, so even the note is explained at once.
+    severity == Severity::note ? journal::record(explainer::explained(plain, facts)) : journal::record(plain, facts);
   }
 
-  // Returns whether the GPU is in trouble, which no wait cures. NVML is not asked again about a failure that has
-  // already outlasted its retries, since a program may repeat the call many times.
+  // Returns whether the GPU is in trouble, which no wait cures. The explainer is not asked again about a failure that
+  // has already outlasted its retries, since a program may repeat the call many times.
   [[nodiscard]] bool blame_hardware() const {
     if (journal::repeat("hardware-fault", cause(), Severity::error)) return true;
-    if (journal::has("retry-exhausted", cause())) return false;
-    const auto found = rules::diagnose_hardware(described(false));
-    if (found) journal::record(rules::with_diagnosis(finding("hardware-fault", Severity::error, "", ""), *found));
-    return found.has_value();
+    if (!driver::may_come_from_gpu(failure_) || journal::has("retry-exhausted", cause())) return false;
+    explainer::Answers answers;
+    // The retries must go ahead even if this fails.
+    contained([&] {
+      answers = explainer::ask({explainer::question_about(finding("hardware-fault", Severity::error, "", ""),
+                                                          facts_of(FirstFailure{described(false)}))});
+    });
+    if (answers.findings.empty() || answers.findings[0].empty()) return false;
+    journal::record(std::move(answers.findings[0][0]));
+    return true;
   }
 
  private:
-  [[nodiscard]] rules::FailedCall described(bool will_be_retried) const {
-    rules::FailedCall failure = failed_call(call_, failure_);
+  [[nodiscard]] FailedStart described(bool will_be_retried) const {
+    FailedCall failure = failed_call(call_, failure_);
     failure.will_be_retried = will_be_retried;
     if (const auto device = driver::identify_device(step_.device)) failure.gpu_uuid = device->uuid;
-    return failure;
+    return with_surroundings(std::move(failure));
   }
-  [[nodiscard]] rules::Diagnosis diagnose(bool will_be_retried) const {
-    return rules::diagnose(described(will_be_retried), sys::read_machine());
-  }
+
   [[nodiscard]] Clock::duration waited() const { return tries_.now - tries_.first_failed; }
   [[nodiscard]] std::string cause() const { return cat(call_.name, ' ', step_.device.value_or(-1), ' ', failure_); }
 

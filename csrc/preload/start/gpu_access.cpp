@@ -2,7 +2,6 @@
 // error hears nothing, and one that dies of it is shown the note with its exception.
 
 #include "base/text.h"
-#include "explain/start/findings.h"
 #include "preload/driver/log.h"
 #include "preload/driver/queries.h"
 #include "preload/guard.h"
@@ -30,11 +29,16 @@ bool is_fabric_error(const driver::Returned& returned) {
          !contains(returned.function, "CtxCreate");
 }
 
+void note_failed_call(Code code, std::string_view meaning, const FailedCall& call) {
+  if (journal::repeat(code, "", Severity::note)) return;
+  journal::record(about_call(code, Severity::note, cat(meaning, ": ", call.text()), call),
+                  facts_of_failure(with_surroundings(call)));
+}
+
 void note_bad_ordinal(const driver::Call& call, std::optional<int> device_count) {
-  if (journal::repeat("invalid-device", "", Severity::note)) return;
-  rules::FailedCall failure = failed_call(call, driver::invalid_device);
+  FailedCall failure = failed_call(call, driver::invalid_device);
   failure.device_count = device_count;
-  journal::record(rules::invalid_device(failure));
+  note_failed_call("invalid-device", "the program asked for a GPU that it does not have", failure);
 }
 
 class GpuAccess final : public Guard {
@@ -48,11 +52,12 @@ class GpuAccess final : public Guard {
     }
     const auto returned = driver::parse_log_line(message);
     if (!returned) return;
-    const auto failure = [&] { return failed_call({returned->function, 0}, returned->result); };
-    if (is_bad_ordinal(*returned) && !journal::repeat("invalid-device", "", Severity::note)) {
-      journal::record(rules::invalid_device(failure()));
-    } else if (is_fabric_error(*returned) && !journal::repeat("fabric-error", "", Severity::note)) {
-      journal::record(rules::fabric_error(failure()));
+    const driver::Call call{returned->function, 0};
+    if (is_bad_ordinal(*returned)) {
+      note_bad_ordinal(call, std::nullopt);
+    } else if (is_fabric_error(*returned)) {
+      note_failed_call("fabric-error", "the fabric between the GPUs is not usable",
+                       failed_call(call, returned->result));
     }
   }
 };

@@ -1,18 +1,15 @@
-// Says who holds the memory when a GPU has none left.
+// Records that a GPU has no memory left. The explainer says who holds it.
 
 #include <set>
 
-#include "base/shared.h"
 #include "base/text.h"
-#include "machine/confinement.h"
-#include "machine/memory_holders.h"
 #include "model/driver_errors.h"
-#include "model/options/current.h"
 #include "preload/driver/log.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
+#include "preload/start/confinement.h"
 
 namespace gpushim::guards {
 namespace {
@@ -35,21 +32,16 @@ class GpuMemory final : public Guard {
     if (result != driver::out_of_memory || !creating) return;
     const auto device = driver::identify_device(call.device ? call.device : driver::current_device());
     if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
-    // Loading NVML takes the loader's lock. Another thread may hold that in a constructor, while it waits for the
-    // runtime's lock, which this call holds. The next report names the holders then.
-    const bool may_deadlock = loader::other_thread_loaded_within(options().retry + std::chrono::minutes(1));
-    const bool limited = sys::address_space_limit().has_value();  // addresses run out with the same code
+    const bool limited = address_space_limit().has_value();  // addresses run out with the same code
     journal::record({code,
                      Severity::error,
                      cat(driver::name_device(device->index)->label(), " has too little free memory for a new ",
                          call.stage == driver::Stage::stream ? "stream" : "context",
                          limited ? ", or this process has reached its limit on addresses" : ""),
                      cat(help, limited ? "; if the GPU has room, try `ulimit -v unlimited`" : ""),
-                     {{"holders", may_deadlock ? Value("see `nvidia-smi`") : Value(sys::memory_holders(device->uuid))},
-                      {"call", call.name},
-                      {"device", device->index},
-                      {"gpu_uuid", device->uuid}},
-                     device->uuid});
+                     {{"call", call.name}, {"device", device->index}, {"gpu_uuid", device->uuid}},
+                     device->uuid},
+                    facts_of(FullGpus{{*device}}));
   }
 
   // Frameworks free their caches and try again, so this must be quick, and only a note.
@@ -62,23 +54,8 @@ class GpuMemory final : public Guard {
                      "an allocation ran out of GPU memory",
                      cat("use less memory, or ", help),
                      {{"call", returned->function}},
-                     allocation_cause});
-  }
-
-  void investigate() const override {
-    for (const driver::Device& device : driver::known_devices()) {
-      if (journal::has(code, device.uuid))
-        journal::amend(code, device.uuid, {{"holders", sys::memory_holders(device.uuid)}});
-    }
-    if (!journal::has(code, allocation_cause)) return;
-    const std::set<int> used = driver::activity().devices_told;
-    std::vector<std::string> holders;
-    for (const int index : used) {
-      for (const std::string& holder : sys::memory_holders(driver::known_device(index).value().uuid)) {
-        holders.push_back(used.size() > 1 ? cat("GPU ", index, ": ", holder) : holder);
-      }
-    }
-    journal::amend(code, allocation_cause, {{"holders", holders}});
+                     allocation_cause},
+                    facts_of(FullGpus{driver::devices_in_use()}));
   }
 };
 

@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "base/shared.h"
 #include "base/text.h"
-#include "explain/start/driver_install.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
 #include "preload/guard.h"
@@ -40,8 +39,9 @@ bool knows_cuda_13(const char* first_name) {
 
 void compare(const loader::Mapping& file, int major, int driver_version) {
   const auto driver = image::Version::from_api(driver_version);
-  if (major > driver.major)
-    journal::record(*rules::check_driver_age(driver, major, file.path(), driver::status().path));
+  if (major <= driver.major) return;
+  journal::record(driver_too_old(driver, major, file.path()),
+                  facts_of(old_driver(driver, major, driver::status().path)));
 }
 
 class RuntimeAge final : public Guard {

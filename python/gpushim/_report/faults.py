@@ -25,11 +25,17 @@ class Fault(NamedTuple):
 def faults_of_node(findings: list[Record]) -> list[tuple[Record, Fault]]:
     """Among one process's, whatever their severity: GPUSHIM_IGNORE and GPUSHIM_RETRY=0 must not hide a failing node."""
     # A wait is logged before its cause is known.
-    its_own = {_failure(record) for record in findings if record["details"].get("user_caused") is True}
+    its_own = {_failure(record) for record in findings if _may_be_jobs_own(record)}
     faults = ((record, _fault(record)) for record in findings)
     return [
         (record, fault) for record, fault in faults if fault and (fault.is_certain or _failure(record) not in its_own)
     ]
+
+
+def _may_be_jobs_own(record: Record) -> bool:
+    details = record["details"]
+    cause_not_sought = record["code"] == "retry-exhausted" and details.get("explained") is False
+    return cause_not_sought or details.get("user_caused") is True
 
 
 def _failure(record: Record) -> str:

@@ -1,0 +1,73 @@
+#include "explain/faults/dead_context.h"
+
+#include "base/text.h"
+
+namespace gpushim::rules {
+
+FaultedGpu choose_faulted_gpu(std::span<const driver::Device> candidates, const sys::GpuStates& states,
+                              bool after_ecc_error) {
+  if (candidates.empty()) return {"a GPU", {}, {}};
+  std::vector<FaultedGpu> suspects;
+  std::vector<int> indices;
+  FaultedGpu several{"", {}, {.asked = true}};
+  for (const driver::Device& device : candidates) {
+    const Health health = health_at(states, indices.size());
+    if (candidates.size() == 1 || (after_ecc_error ? health.has_bad_memory : !health.troubles.empty()))
+      suspects.push_back({cat("GPU ", device.index, " (", device.shown_name(), ')'), device, health});
+    indices.push_back(device.index);
+    several.uuids.push_back(device.uuid);
+    if (!health.unanswered.empty()) several.health.unanswered = health.unanswered;
+    const std::string gpu = cat("GPU ", device.index, ": ");
+    for (const std::string& text : health.troubles) several.health.troubles.push_back(gpu + text);
+    for (const std::string& text : health.cautions) several.health.cautions.push_back(gpu + text);
+  }
+  several.label = "one of GPUs " + join(indices);
+  return suspects.size() == 1 ? suspects[0] : several;
+}
+
+Finding with_gpu(Finding finding, const FaultedGpu& gpu) {
+  set_field(finding.details, {"health", unless_empty(health_text(gpu.health))});
+  if (!gpu.health.troubles.empty()) {
+    set_field(finding.details, {"troubles", gpu.health.troubles});
+    finding.help =
+        cat(gpu.label, " may be to blame, so try another, and tell an administrator. Otherwise, ", finding.help);
+  }
+  if (gpu.device) {
+    set_field(finding.details, {"device", gpu.device->index});
+    set_field(finding.details, {"gpu_uuid", unless_empty(gpu.device->uuid)});
+  }
+  return finding;
+}
+
+Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what) {
+  Finding finding = hardware_fault(gpu.label, gpu.device ? gpu.device->uuid : "", what, gpu.health);
+  if (gpu.device) set_field(finding.details, {"device", gpu.device->index});
+  if (!gpu.uuids.empty()) {
+    finding.help =
+        cat("run elsewhere, and have an administrator check ", join(gpu.uuids), " with `nvidia-smi -q` and `dmesg`");
+  }
+  return finding;
+}
+
+Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::GpuStates& states) {
+  const FaultedGpu gpu = choose_faulted_gpu(dead.devices, states, dead.result == driver::ecc_error);
+  if (!driver::means_hardware(dead.result) && (gpu.health.troubles.empty() || driver::means_kernel_erred(dead.result)))
+    return with_gpu(std::move(plain), gpu);
+  Finding fault = hardware_fault_of(gpu, cat(dead.call, " failed with ", driver::describe(dead.result)));
+  fault.details.insert(fault.details.end(), {{"call", dead.call}, {"error", dead.result}});
+  return fault;
+}
+
+Finding with_advice_on_owner(Finding kernel_fault, const std::string& file) {
+  const Builder builder = builder_of(file, {});
+  const bool is_pytorch = builder == Builder::pytorch;
+  // A GPU in trouble comes first in the help.
+  if ((builder != Builder::nvidia && !is_pytorch) || !kernel_fault.detail("troubles").empty()) return kernel_fault;
+  kernel_fault.help =
+      cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
+          " own kernel, so first check what it was given: indices, sizes, and memory that was freed",
+          is_pytorch && kernel_fault.detail("source").empty() ? "; its line needs a build with nvcc -lineinfo" : "");
+  return kernel_fault;
+}
+
+}  // namespace gpushim::rules

@@ -1,0 +1,119 @@
+// What a job tells the explainer: typed facts, each beside the plain finding that the core made of them.
+//
+// The job runs `gpushim --child explain`, and writes a Request to its stdin. The result is one line of JSON:
+//
+//   {"answers": [[FINDING, ...], ...], "nvml_is_stuck": false}
+//
+// with a list for each question. Findings travel as to_message() writes them.
+#pragma once
+
+#include <variant>
+
+#include "model/device.h"
+#include "model/failed_start.h"
+#include "model/images/findings.h"
+
+namespace gpushim {
+
+// The `gpushim` executable's first argument when another of gpushim's processes runs it. A task's name follows.
+inline constexpr const char* child_flag = "--child";
+
+// A step of starting has failed for the first time. Is its GPU in trouble, which no retry would cure?
+struct FirstFailure {
+  FailedStart start;
+  GPUSHIM_MEMBERS(start)
+};
+
+// Memory ran out on one of these GPUs.
+struct FullGpus {
+  std::vector<driver::Device> devices;
+  GPUSHIM_MEMBERS(devices)
+};
+
+// A fault has ended the context on one of these GPUs.
+struct DeadContext {
+  std::string call;
+  driver::Result result;
+  std::vector<driver::Device> devices;
+  GPUSHIM_MEMBERS(call, result, devices)
+};
+
+// The driver is aborting the process, under GPUSHIM_LOCATE.
+struct DriverAbort {
+  bool has_dump;  // which is passed as a file
+  std::vector<driver::Device> devices;
+  std::vector<std::optional<int>> buses;  // of each of those
+  GPUSHIM_MEMBERS(has_dump, devices, buses)
+};
+
+inline constexpr const char* how_to_find_kernel =
+    "run again with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel";
+
+// For an abort whose dump tells nothing.
+inline Finding aborted_by_fault(const std::string& evidence) {
+  return {"context-dead",
+          Severity::error,
+          "a GPU fault has ended this process's CUDA context, and the driver aborts the process",
+          how_to_find_kernel,
+          {{"evidence", evidence}}};
+}
+
+// The finding is about this file, whose package is wanted.
+struct OwnedFile {
+  std::string path;
+  GPUSHIM_MEMBERS(path)
+};
+
+// Do any of these conflict?
+struct LoadedLibraries {
+  std::vector<std::string> paths;
+  GPUSHIM_MEMBERS(paths)
+};
+
+using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext, DriverAbort,
+                              rules::UnfitCode, OwnedFile, LoadedLibraries>;
+
+// One of those, encoded, since the core only keeps and sends them.
+struct Facts {
+  size_t kind = 0;  // its index in AnyFacts
+  std::string bytes;
+  GPUSHIM_MEMBERS(kind, bytes)
+
+  explicit operator bool() const { return !bytes.empty(); }
+};
+
+template <class T, size_t kind = 0>
+Facts facts_of(const T& typed) {
+  if constexpr (std::is_same_v<T, std::variant_alternative_t<kind, AnyFacts>>) {
+    return {kind, wire::encode(typed)};
+  } else {
+    return facts_of<T, kind + 1>(typed);
+  }
+}
+
+struct Question {
+  std::string plain;  // the finding as JSON; empty where the explainer makes its own
+  Facts facts;
+  GPUSHIM_MEMBERS(plain, facts)
+};
+
+struct Request {
+  pid_t job;
+  std::string preloads;  // the job's LD_PRELOAD, which the explainer runs without
+  bool nvml_is_stuck;    // by an earlier answer, so that the job does not wait for it again
+  std::vector<Question> questions;
+  GPUSHIM_MEMBERS(job, preloads, nvml_is_stuck, questions)
+};
+
+// What goes to stdin. The layout of the request may change with each release, and that of this may not.
+struct Envelope {
+  std::string version;
+  std::string request;
+  GPUSHIM_MEMBERS(version, request)
+};
+
+// The explainer's descriptors.
+inline constexpr int explainers_result = 3;
+inline constexpr int explainers_dump = 4;
+
+}  // namespace gpushim

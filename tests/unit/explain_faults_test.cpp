@@ -1,0 +1,97 @@
+// What NVML's facts make of a dead context and of a full GPU.
+
+#include <gtest/gtest.h>
+
+#include "explain/faults/dead_context.h"
+#include "explain/faults/memory_holders.h"
+
+namespace gpushim::rules {
+namespace {
+
+sys::GpuState gpu_that(const std::function<void(sys::GpuState&)>& change = [](sys::GpuState&) {}) {
+  sys::GpuState state;
+  state.answered = true;
+  change(state);
+  return state;
+}
+
+const sys::GpuState needing_reset = gpu_that([](sys::GpuState& gpu) { gpu.recovery_action = 1; });
+
+Finding after_error(driver::Result result, const sys::GpuStates& states, int gpus = 1) {
+  DeadContext dead{"cuCtxSynchronize", result, {}};
+  for (int index = 0; index < gpus; ++index) dead.devices.push_back({index, 90, cat("GPU-", index), "H100"});
+  return explain_dead_context({"context-dead", Severity::error, "it died", "find the kernel"}, dead, states);
+}
+
+TEST(GpuHealth, OnlyWhatStopsWorkIsTrouble) {
+  struct Row {
+    void (*change)(sys::GpuState&);
+    size_t troubles, cautions;
+  };
+  const auto rows = std::to_array<Row>({
+      {[](sys::GpuState&) {}, 0, 0},
+      {[](sys::GpuState& gpu) { gpu.distress = sys::nvml::gpu_is_lost; }, 1, 0},
+      {[](sys::GpuState& gpu) { gpu.remapping_failed = true; }, 1, 0},
+      {[](sys::GpuState& gpu) { gpu.has_unrepairable_memory = true; }, 1, 0},
+      {[](sys::GpuState& gpu) { gpu.recovery_action = 2; }, 1, 0},
+      {[](sys::GpuState& gpu) { gpu.recovery_action = 5; }, 0, 1},
+      {[](sys::GpuState& gpu) { gpu.retirement_pending = true; }, 1, 0},
+      {[](sys::GpuState& gpu) { gpu.remapping_pending = true, gpu.recovery_action = 0; }, 0, 1},
+      {[](sys::GpuState& gpu) { gpu.is_past_sram_threshold = true; }, 0, 1},
+      {[](sys::GpuState& gpu) { gpu.uncorrected_errors = 2; }, 0, 1},
+      {[](sys::GpuState& gpu) { gpu.fabric.emplace().health_mask = 1; }, 0, 1},
+      {[](sys::GpuState& gpu) { gpu.fabric.emplace().health_mask = 2; }, 0, 0},
+  });
+  for (const Row& row : rows) {
+    const Health health = health_of(gpu_that(row.change));
+    EXPECT_EQ(std::pair(health.troubles.size(), health.cautions.size()), std::pair(row.troubles, row.cautions))
+        << &row - rows.data();
+  }
+}
+
+TEST(DeadContext, TheGpuIsBlamedOnlyWhereNoKernelIs) {
+  EXPECT_EQ(after_error(719, {"", false, {gpu_that()}}).code, Code("context-dead"));
+  EXPECT_EQ(after_error(719, {"", false, {needing_reset}}).code, Code("hardware-fault"));
+  EXPECT_EQ(after_error(214, {"", false, {gpu_that()}}).code, Code("hardware-fault"));
+  const Finding both = after_error(700, {"", false, {needing_reset}});
+  EXPECT_EQ(both.code, Code("context-dead"));
+  EXPECT_TRUE(both.help.starts_with("GPU 0 (H100) may be to blame"));
+}
+
+TEST(DeadContext, OfSeveralGpusOnlyTheOneInTroubleIsNamed) {
+  EXPECT_EQ(after_error(719, {"", false, {gpu_that(), needing_reset}}, 2).detail("gpu_uuid"), "GPU-1");
+  EXPECT_EQ(after_error(719, {"", false, {needing_reset, needing_reset}}, 2).detail("gpu_uuid"), "");
+  EXPECT_EQ(after_error(719, {"", false, {gpu_that(), gpu_that()}}, 2).detail("health"),
+            "NVML reports no lasting trouble");
+}
+
+TEST(DeadContext, SilenceIsNotHealth) {
+  for (const int gpus : {1, 2})
+    EXPECT_EQ(after_error(719, {"NVML is missing"}, gpus).detail("health"), "not known, as NVML is missing");
+  EXPECT_EQ(after_error(719, {"", false, {gpu_that(), {}}}, 2).detail("health"),
+            "not known, as NVML does not list this GPU");
+}
+
+TEST(KernelFault, ALibrarysKernelIsNotTheUsersToMend) {
+  const Finding fault{"kernel-fault", Severity::error, "", "check its casts"};
+  EXPECT_EQ(with_advice_on_owner(fault, "/app/libmine.so").help, fault.help);
+  EXPECT_TRUE(with_advice_on_owner(fault, "/env/libtorch_cuda.so").help.starts_with("this is PyTorch's own kernel"));
+  EXPECT_TRUE(with_advice_on_owner(fault, "/env/libcublas.so.12").help.starts_with("this is NVIDIA's own kernel"));
+}
+
+TEST(MemoryHolders, TheLargestComeFirstAndTheJobIsKnown) {
+  const auto holders = [](const sys::GpuStates& states) {
+    return with_memory_holders({"gpu-memory-full", Severity::error, "", ""}, {{{}}}, states, 7).detail("holders");
+  };
+  sys::GpuState gpu = gpu_that([](sys::GpuState& it) { it.used_bytes = 3 << 20, it.total_bytes = 4 << 20; });
+  EXPECT_EQ(holders({"", false, {gpu}}), "none that NVML shows here; 3 of 4 MiB are in use");
+  gpu.holders = {{7, "python", 1 << 20}, {8, "jax", 2 << 20}, {9, "", {}}};
+  EXPECT_EQ(holders({"", false, {gpu}}),
+            "jax (pid 8) 2 MiB, this process (pid 7) 1 MiB, a process outside this container (pid 9)");
+  gpu.holders.resize(7);
+  EXPECT_TRUE(holders({"", false, {gpu}}).ends_with("and 2 more"));
+  EXPECT_EQ(holders({"NVML is missing"}), "unknown: NVML is missing");
+}
+
+}  // namespace
+}  // namespace gpushim::rules
