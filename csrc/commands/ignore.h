@@ -6,7 +6,7 @@
 
 namespace gpushim::commands {
 
-// What GPUSHIM_IGNORE, or `more` in the same form, names. A bad variable names nothing.
+// The findings that GPUSHIM_IGNORE names, and those that `more` names in the same syntax. An invalid list names none.
 class Ignored {
  public:
   explicit Ignored(std::string_view more = {}) {

@@ -1,4 +1,4 @@
-# Asks the `gpushim` executable for what the core does not do. csrc/commands/cli/binding.cpp describes the exchange.
+# Runs the `gpushim` executable for loads and their errors. csrc/commands/cli/binding.cpp describes the exchange.
 
 function find_executable()
     found = get(configure_core(String[]), "command", nothing)
@@ -11,7 +11,7 @@ function find_executable()
     return found
 end
 
-# Julia's code finds glibc's `free` past a preloaded allocator, and hands it the blocks that libuv got from that one.
+# Under a preloaded allocator, Julia's code still binds glibc's `free`, and would pass it blocks that libuv allocated.
 function has_two_heaps()
     process = ccall(:dlopen, Ptr{Cvoid}, (Ptr{Cvoid}, Cint), C_NULL, 1)
     has(name) = dlsym(process, name; throw_error=false) !== nothing

@@ -1,4 +1,4 @@
--- Asks the `gpushim` executable for what the core does not do. csrc/commands/cli/binding.cpp describes the exchange.
+-- Runs the `gpushim` executable for loads and their errors. csrc/commands/cli/binding.cpp describes the exchange.
 
 local native = require "gpushim.native"
 
@@ -49,7 +49,7 @@ function command.ask(arguments, ignore)
   if not pipe then return nil, problem end
   local output = pipe:read("*a") or ""
   pipe:close()
-  -- The loader or the shell may have spoken first.
+  -- Skip anything that the loader or the shell printed before the answer.
   local start = output:find("r1\0", 1, true)
   if not start then
     return nil, ("this needs the `gpushim` command, but %s did not answer: %s"):format(executable, output)

@@ -6,7 +6,7 @@ local unpack = table.unpack or unpack
 
 local load_errors = {}
 
--- By message, since a program may probe for one library again and again.
+-- Cached by message, since a program may probe for one library again and again.
 local explanations = {}
 
 local function with_cause(message, library)
@@ -61,7 +61,7 @@ local function wrap_ffi_load(load)
 end
 
 function load_errors.install()
-  -- The last two of Lua's own four are for C modules.
+  -- Of Lua's four standard searchers, the last two load C modules.
   local searchers = package.searchers or package.loaders or {}
   for index = 3, #searchers do
     local search = searchers[index]

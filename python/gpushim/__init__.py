@@ -1,6 +1,6 @@
 """Watches a GPU job from inside. Import it before PyTorch, or anything else that uses CUDA."""
 
-# Every job pays for this import, so all else, `typing` included, is loaded on first use.
+# Every job pays for this import, so everything else, even `typing`, is imported on first use.
 from __future__ import annotations
 
 import os

@@ -1,4 +1,4 @@
-"""scan() and load(). The work is done in csrc/tools; these take Python's values, and give its objects."""
+"""scan() and load(). The work is done in csrc/commands; these only convert the arguments and the results."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def scan(
     argument, an empty list of paths, or a path that does not exist, raises ValueError.
     """
     names = [name for argument in paths for name in _names_in(argument)]
-    # A glob that matched nothing must not pass a gate on the strength of this environment.
+    # A glob that matched nothing must not fall back to scanning this environment, which could pass a release gate.
     if paths and not names:
         raise ValueError("the list of paths is empty")
     found = _tools.scan(this_python(), names, None if gpu is None else _gpus_as_text(gpu), driver, require)

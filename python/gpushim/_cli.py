@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import NoReturn
 
-# The executable's other commands look at no Python, and `run` is in front of every rank of a job.
+# Only these, and --allocator, need a description of this Python. It takes time, and `run` starts every rank of a job.
 WANT_THIS_PYTHON = {"scan", "load", "doctor"}
 RUN_MAIN = (
     "import sys; sys.argv[0], sys.path[:] = 'gpushim-python', {!a}; from gpushim._cli import main; sys.exit(main())"
@@ -51,7 +51,7 @@ def _become_executable(words: list[str]) -> NoReturn:
     if WANT_THIS_PYTHON.intersection(words[:1]) or any(word.startswith("--a") for word in words):
         from ._inside import as_json, describe
 
-        # The last is for a gpushim that an editable install's finder supplies.
+        # The extra entry finds gpushim itself in an editable install, where it may not be on sys.path.
         command = [sys.executable, "-c", RUN_MAIN.format([*sys.path, os.path.dirname(_PACKAGE)])]
         environment[b"_GPUSHIM_PYTHON"] = as_json({**describe(), "command": command})
     executable = os.path.join(_PACKAGE, "bin", "gpushim")

@@ -1,4 +1,4 @@
-"""Puts gpushim in front of whatever shows an uncaught exception. Every import pays for this, so it imports little."""
+"""Wraps the hooks that show uncaught exceptions, to add findings. Every job loads this, so it imports little."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _shown_by_ipython(exc_tuple: Any = None, *_: object, **__: object) -> Any:
 def _is_strict() -> bool:
     try:
         return bool(_core.configure([])["options"]["strict"] != "off")
-    except Exception:  # as below
+    except Exception:  # the program's own exception must still be shown
         return False
 
 
@@ -67,7 +67,7 @@ def _wrap(owner: object, name: str, pick: Callable[..., Any], shows_notes: bool 
             print(*notes, sep="\n", file=sys.stderr)
         return result
 
-    # Consoles, Trio and others change their ways when the two names differ. They must find them as they were.
+    # Consoles, Trio and others behave differently if excepthook is not __excepthook__, so keep the two equal.
     if getattr(owner, f"__{name}__", None) is previous:
         setattr(owner, f"__{name}__", hook)
     setattr(owner, name, hook)

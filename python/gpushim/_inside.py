@@ -1,4 +1,4 @@
-"""What the tools can learn or do only inside a Python.
+"""What the commands can learn or do only inside a Python.
 
 The `gpushim` executable carries this file's text, and runs it with `python -c` in whichever Python it is looking at. So
 it imports nothing of gpushim.
@@ -47,12 +47,12 @@ def describe() -> dict[str, Any]:
 
 
 def as_json(record: dict[str, Any]) -> bytes:
-    """File names keep their own bytes."""
+    """Bytes in file names that are not UTF-8 are written unchanged."""
     return json.dumps(record, ensure_ascii=False).encode(errors="surrogateescape") + b"\n"
 
 
 def find_torch(root: str | None = None) -> dict[str, str] | None:
-    """From its files: importing it takes seconds, and may fail."""
+    """Reads PyTorch's version file, since importing it takes seconds and may fail."""
     try:
         spec = importlib.util.find_spec("torch") if root is None else None
         root = os.path.dirname(spec.origin) if spec and spec.origin else root
@@ -167,7 +167,7 @@ def load(binding: str, path_size: str, *words: str) -> None:
     process = ctypes.CDLL(None)
 
     def answer(**fields: object) -> None:
-        """Before each step, since any may be the last."""
+        """Called before each step, since any step may crash the process."""
         names: list[bytes] = []
         visitor = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_char_p), ctypes.c_size_t, ctypes.c_void_p)
         process.dl_iterate_phdr(visitor(lambda info, *_: names.append(info[1]) or 0), None)  # type: ignore[func-returns-value]

@@ -33,7 +33,7 @@ def run_command(name: str, words: list[str]) -> int:
         if sys.stdout is None:
             raise UsageError("stdout is closed")
         status: int = command.run(args)
-    except (OSError, UsageError) as error:  # such as a full disk; status 1 would read as a finding
+    except (OSError, UsageError) as error:  # such as a full disk; status 1 would mean that a fault was found
         print(f"gpushim {name}: {_tools.printable(str(error))}", file=sys.stderr, flush=True)
         os._exit(2)  # or Python could fail again to flush stdout, and change the status
     except KeyboardInterrupt:
@@ -58,7 +58,7 @@ def _ignore_rules(value: str) -> str:
 
 
 class _LastCounts(argparse.Action):
-    """Stores a value, as argparse does by default, but never replaces another in silence."""
+    """Stores a value, as argparse does by default, but says so when it replaces an earlier one."""
 
     def __call__(
         self,
@@ -85,7 +85,7 @@ def _add_output_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@cache  # so that a bad variable is told of once
+@cache  # so that a bad variable is reported only once
 def ignore_rules(flags: tuple[str, ...]) -> str:
     """Those of --ignore and GPUSHIM_IGNORE, for `_tools.ignores`."""
     rules = ",".join(flags)
@@ -122,7 +122,7 @@ def say(text: str = "") -> None:
 
 
 def _json_pieces(record: dict[str, Any]) -> Iterator[str]:
-    """Lists go item by item, as a long one would be held three times over."""
+    """Converts lists one item at a time, to save memory."""
     for index, (name, value) in enumerate(record.items()):
         yield f"{', ' if index else '{'}{_tools.to_json(name)}: "
         if isinstance(value, list):

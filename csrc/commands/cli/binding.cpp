@@ -1,10 +1,10 @@
-// How Lua and Julia reach the tools, which are no part of the core:
+// How Lua and Julia call the commands, which the core does not contain:
 //
 //   --binding load deep|plain SECONDS LIBRARY...                  as `gpushim load`, in the order given
 //   --binding explain EXECUTABLE MESSAGE LIBRARY LOADED_FILE...   for a load that failed in the caller
 //
-// The answer is a record with "findings", each with its "text", or else "error". Neither language reads JSON by itself,
-// so it comes as words, each ended by a null byte. A word's first letter gives its type:
+// The answer is a record with "findings", each with its "text", or else "error". Neither language has a JSON parser,
+// so it is sent as words, each ended by a null byte. A word's first letter gives its type:
 //
 //   n  null      t, f  true, false      iDIGITS  an integer      sTEXT  a string
 //   lCOUNT  a list, whose items follow      rCOUNT  a record, whose names and values follow in turn

@@ -13,11 +13,11 @@ struct Flag {
   std::string name;
   std::string value;  // its name in the help; empty for a switch, and in brackets if it may be left out
   std::string help;
-  bool may_repeat = false;  // the command sees to every value; otherwise the last one counts, and the user is told
+  bool may_repeat = false;  // the command uses every value; otherwise the last one counts, with a notice
 };
 
 struct Argument {
-  std::string flag;  // empty for a plain word
+  std::string flag;  // empty for a positional argument
   std::string value;
   bool is_attached = false;  // as in --flag=value
 };
@@ -25,7 +25,7 @@ struct Argument {
 struct Arguments {
   std::vector<Argument> in_order;
 
-  // With no flag, the plain words.
+  // With no flag, the positional arguments.
   [[nodiscard]] Words all(std::string_view flag = {}) const;
   [[nodiscard]] std::optional<std::string> last(std::string_view flag) const;
   [[nodiscard]] bool has(std::string_view flag) const { return last(flag).has_value(); }
@@ -38,7 +38,7 @@ struct Command {
   std::string name;
   std::string summary;
   int (*run)(Context& context, const Arguments& arguments) = nullptr;  // null if the Python package has the command
-  std::string words = {};                                              // the plain ones, for the usage line
+  std::string words = {};                                              // the positional arguments, for the usage line
   size_t least_words = 0;
   size_t most_words = 0;
   std::vector<Flag> flags = {};
@@ -48,7 +48,7 @@ struct Command {
 
 inline constexpr size_t any_number = SIZE_MAX;
 
-// `words` follow the command's name. It ends the process after printing the help, or bad usage.
+// `words` follow the command's name. For --help or bad usage, it prints and exits.
 Arguments parse_arguments(const Command& command, std::span<char*> words);
 
 Command run_command();

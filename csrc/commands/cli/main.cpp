@@ -50,10 +50,10 @@ int dispatch(const std::string& name, std::span<char*> words) {
   for (const auto describe : all_commands) {
     const Command command = describe();
     if (command.name != name) continue;
-    // `run` hands its signals and descriptors on as they are.
+    // `run` must leave signals and descriptors unchanged for the job.
     if (name != "run") {
       std::signal(SIGPIPE, SIG_DFL);  // to end quietly under `| head`
-      std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` fails as one to a full disk does
+      std::signal(SIGXFSZ, SIG_IGN);  // so that a write beyond `ulimit -f` returns an error
       if (fcntl(STDOUT_FILENO, F_GETFD) < 0) throw UsageError("stdout is closed");
     }
     if (command.run == nullptr) hand_to_python(context, name, words);

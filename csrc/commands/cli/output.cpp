@@ -12,7 +12,7 @@ namespace gpushim::commands {
 namespace {
 
 void write_out(std::string_view text) {
-  // Such as a full disk. Status 1 would read as a finding.
+  // A failed write, as to a full disk, must give status 2: status 1 means that a fault was found.
   if (const int error = sys::write_all(STDOUT_FILENO, text)) throw UsageError("stdout: " + sys::error_text(error));
 }
 

@@ -16,10 +16,10 @@ std::string wrapped(std::string_view text, size_t width);
 
 // `flags`, and then --json and --ignore.
 std::vector<Flag> with_output_flags(std::vector<Flag> flags = {});
-// An option's value as the core spells it. A bad one throws UsageError.
+// An option's value in its canonical form. A bad one throws UsageError.
 std::string checked_option(const std::string& flag, const std::string& value);
 
-// A command's findings, on their way out.
+// Applies --ignore and --json to a command's findings.
 class Output {
  public:
   explicit Output(const Arguments& arguments);
@@ -29,7 +29,7 @@ class Output {
   // Lowers what --ignore and GPUSHIM_IGNORE name to notes.
   [[nodiscard]] std::vector<Finding> without_ignored(std::vector<Finding> findings) const;
 
-  // A list that is printed item by item, as a long one would otherwise be held three times over.
+  // A list that is converted and printed one item at a time, to save memory.
   struct LongList {
     const char* name;
     size_t size;

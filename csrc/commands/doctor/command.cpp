@@ -98,7 +98,7 @@ std::string node_line(const std::vector<Finding>& findings, const std::string& o
   std::string line = is_sound ? "ok: " + overview : "";
   if (first == findings.end()) return line;
   line += cat(is_sound ? "; " : "", first->code.name(), ": ", first->summary);
-  // Without a cause, `why` only lists possibilities.
+  // Without a `cause`, `why` is only a list of possible causes, so it is left out.
   if (!first->detail("cause").empty() && !first->detail("why").empty()) line += ": " + first->detail("why");
   line = printable(line);
   if (line.size() > max_node_line) {

@@ -146,7 +146,7 @@ Check check_toolchain(Context& context, const Probe& machine) {
   return check;
 }
 
-// A staged fault is survived only if both hooks work behind the user's own preloads.
+// The staged fault is survived only if the load hook and the driver hook both work alongside the user's preloads.
 Check check_hooks(Context& context, const Options& options, std::vector<Finding> bad_options, double timeout) {
   if (!options.enabled) return skipped("turned off by the variable GPUSHIM");
   const Outcome child = stage(context, staged_faults[0], {timeout, true});

@@ -145,7 +145,7 @@ class NodeCheck {
 
   void add(std::string name, Check check) {
     for (Finding& finding : check.findings) {
-      // These are limits on this process, and not on the node's jobs.
+      // These limits apply to doctor's own process, so they say nothing about the node.
       if (const std::string cause = finding.detail("cause"); cause == "address-limit" || cause == "seccomp") {
         finding = not_checked(finding.summary, finding.help, finding.details);
       }

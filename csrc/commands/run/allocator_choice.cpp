@@ -14,7 +14,7 @@ struct KnownAllocator {
   std::string_view name;
   std::array<const char*, 2> sonames;  // in order of preference
   const char* debian_package;
-  const char* conda_package;  // null where that is not a whole allocator
+  const char* conda_package;  // null if conda's build does not replace all of malloc
 };
 
 constexpr auto known_allocators = std::to_array<KnownAllocator>({
@@ -23,8 +23,8 @@ constexpr auto known_allocators = std::to_array<KnownAllocator>({
     {"mimalloc", {"libmimalloc.so.3", "libmimalloc.so.2"}, "libmimalloc2.0", "mimalloc"},
 });
 
-// With one of these missing, blocks would cross between glibc's function and the allocator's others. The core supplies
-// pvalloc, which jemalloc leaves out.
+// If one of these is missing, glibc's version is used, and blocks pass between two heaps. pvalloc is not required:
+// jemalloc lacks it, and the core supplies it.
 Error flaw_of(const sys::LibraryFile& file) {
   Paths names = {"malloc",   "calloc", "realloc",           "free", "posix_memalign", "aligned_alloc",
                  "memalign", "valloc", "malloc_usable_size"};

@@ -21,7 +21,7 @@ Options options_in_environment() {
   return read_options(sys::copy_environment().value_or(""), problems);
 }
 
-// A JVM or Julia that embeds Python takes SIGSEGV in healthy runs, and would be killed by faulthandler.
+// Only Python itself: a JVM or Julia that embeds it handles SIGSEGV in healthy runs, and faulthandler would kill it.
 bool runs_python(const std::string& program) {
   const sys::MappedFile file(contains(program, "/") ? program : find_program(program));
   const Bytes script = file.bytes();
@@ -54,7 +54,7 @@ int run_with_core(Context& context, const Arguments& arguments) {
   }
   variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  // A located fault ends the process with no traceback, so Python is to print its stacks.
+  // Under --locate a GPU fault aborts the process without a traceback, so have Python print its stacks.
   if (options_in_environment().locate && runs_python(command[0])) setenv("PYTHONFAULTHANDLER", "1", 0);
   become(command);
 }
@@ -67,7 +67,7 @@ void become(const Words& words) {
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
   int error = errno;
-  // execvp also says this of a command that is nowhere, when a directory on PATH is closed to the user.
+  // execvp also gives EACCES for a missing command, if some directory on PATH cannot be searched.
   const auto holds_it = [&](std::string_view directory) { return sys::exists(cat(directory, '/', words[0])); };
   if (error == EACCES && !contains(words[0], "/") && std::ranges::none_of(split(environment("PATH"), ":"), holds_it))
     error = ENOENT;

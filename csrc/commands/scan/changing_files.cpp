@@ -38,7 +38,7 @@ void on_bus_error(int /*signal*/, siginfo_t* info, void* /*context*/) {
     reading->lost_pages = 1;
     return;
   }
-  // A fault comes again by itself on return.
+  // Not ours: restore the earlier handler. A real fault recurs on return, and a sent signal must be raised again.
   sigaction(SIGBUS, &earlier_handler, nullptr);
   if (!is_fault) raise(SIGBUS);
 }

@@ -17,8 +17,8 @@
 namespace gpushim::scan {
 namespace {
 
-// A library with more prebuilt code than this for one GPU depends on it, whatever else it compiles as it runs.
-// cuEquivariance has 12 MB, and does without; MLX has 194 MB, and does not.
+// A library with more prebuilt code than this for one GPU needs that code, even if it also calls NVRTC.
+// cuEquivariance has 12 MB and works without it; MLX has 194 MB and does not.
 constexpr uint64_t max_dispensable_code = 32 << 20;
 
 bool has_code_magic(Bytes start) {
@@ -56,7 +56,7 @@ class Examiner {
     if (input_.is_source()) return keep_if_owned(Role::source);
     if (input_.is_closed_archive()) return closed_archive();
     if (input_.member != nullptr) return read_member();
-    // Opening a FIFO or a device is not harmless.
+    // Never open a FIFO or a device: that can block, or have side effects.
     if (!input_.is_regular && !sys::is_file(input_.path)) {
       return unreadable(sys::MappedFile(input_.path).error().value_or(""), true);
     }
@@ -118,7 +118,7 @@ class Examiner {
             {{"file", input_.path}, {"package", package()}}};
   }
 
-  // A damaged file that was asked about is at fault. One that merely lies in a directory may never be loaded.
+  // Damage is a fault in a named file, in a wheel or under --require. A file found in a directory may never be loaded.
   void damaged(const std::string& cause) {
     Finding finding = failure(severity_of_failure(), "is damaged: " + cause);
     if (finding.severity == Severity::error) {
@@ -129,7 +129,7 @@ class Examiner {
     keep_if_owned(Role::unread);
   }
 
-  // What was read of a file that changed meanwhile says nothing of either version.
+  // The file changed while it was read, so the result may mix two versions.
   void discard() {
     result = {};
     unreadable(changed_meanwhile);
@@ -143,13 +143,13 @@ class Examiner {
     if (request_.is_gate() || input_.is_named()) {
       result.gap = finding(request_.is_gate() ? Severity::error : Severity::warning);
     } else {
-      // Many Python packages keep their data so.
+      // Many Python packages keep data in archives.
       const bool is_likely_data = request_.paths.empty() || input_.wheel || package();
       result.findings.push_back(finding(is_likely_data ? Severity::note : Severity::warning));
     }
   }
 
-  // Some wheels have an empty library, so that installers take them to be for one platform.
+  // Some wheels ship an empty library, only to be tagged as platform-specific.
   [[nodiscard]] bool was_shipped_empty() const {
     const auto is_empty = [](const sys::Claim& claim) { return claim.size == "0"; };
     const std::string folder =
@@ -199,7 +199,7 @@ class Examiner {
     if (copy) read_file(*copy);
   }
 
-  // Such a file says something only of a package.
+  // A file without kernels matters only as evidence about its package.
   void keep_if_owned(Role role) {
     if (auto owner = package()) result.part = {.path = input_.path, .package = std::move(owner), .role = role};
   }
@@ -228,7 +228,7 @@ class Examiner {
     Part part{input_.path,       {},
               role_of(contents), rules::builder_of(input_.path, contents.needed),
               input_.is_named(), library.damage().has_value()};
-    // LTO-IR counts for nothing in a library, but the driver refuses a fatbin that is loaded with nothing else.
+    // LTO-IR in a library is ignored. A loose fatbin with only LTO-IR cannot be loaded.
     part.is_unlinked = part.role != Role::library && rules::is_link_input_only(library);
     part.links_nvrtc = std::ranges::any_of(contents.needed, is_nvrtc);
     part.ptx_source = contents.ptx_source;

@@ -11,15 +11,15 @@ struct Examined {
   std::optional<Part> part;  // unless it has nothing to do with GPUs
   commands::Paths sass;
   commands::Paths ptx;
-  std::vector<Finding> findings;  // those that no other file can excuse
-  std::optional<Finding> gap;     // why it could not be judged, which is no proof of a fault
+  std::vector<Finding> findings;  // those that do not depend on the package's other files
+  std::optional<Finding> gap;     // why it could not be judged; this is not a fault
   bool is_not_code = false;
 };
 
 using PackageOf = std::function<std::optional<std::string>(const Input& input)>;
 
 Examined examine(const Input& input, const commands::ScanRequest& request, const PackageOf& package_of);
-// For bytes that are at hand.
+// The same for bytes in memory, for the fuzzer.
 Examined examine_bytes(Bytes bytes, const Input& input, const commands::ScanRequest& request);
 
 }  // namespace gpushim::scan

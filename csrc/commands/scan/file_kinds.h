@@ -8,7 +8,7 @@ namespace gpushim::scan {
 // A library, program or object of a kind that is read.
 bool is_host_elf(Bytes bytes);
 
-// What a file is that is often named as a library is, and that no GPU job on Linux would load as one.
+// Describes a file that is often named like a library but is not one for this platform, such as a linker script.
 std::optional<std::string_view> harmless_kind(Bytes bytes);
 
 // Damage that leaves the section table readable, or that is in a file without one.

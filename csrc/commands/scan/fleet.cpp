@@ -44,7 +44,7 @@ Cells cells_of(std::string_view row) {
   return cells;
 }
 
-// Where a table keeps what matters.
+// The positions of the columns that are read.
 struct Header {
   size_t size = 0;
   std::optional<size_t> name, driver, capability;
@@ -122,7 +122,8 @@ class FleetReader {
     }
   }
 
-  // Nothing for a line that reads better as a list of GPUs. A list has two names, or nothing that only a table has.
+  // Guesses the columns of a row without a header. Returns nothing for a plain list of GPUs: a line with several names,
+  // or without a sign of a table such as a host prefix, a driver version or a reading.
   std::optional<Header> columns_by_value(const Cells& cells, std::string_view prefix) {
     std::map<CellKind, std::vector<size_t>> places;
     for (size_t index = 0; index < cells.size(); ++index) {
@@ -170,7 +171,7 @@ class FleetReader {
     const auto value = [&](std::optional<size_t> index) {
       return index && !cells[*index].starts_with('[') ? cells[*index] : std::string();
     };
-    // That also serves for a product from after this release.
+    // Prefer the compute capability, which also works for a GPU whose name this release does not know.
     const std::string capability = replace_all(value(columns.capability), ",", ".");
     const std::string driver = value(columns.driver);
     const std::string name = columns.name ? cells[*columns.name] : join(cells);
@@ -187,7 +188,7 @@ class FleetReader {
   }
 
   Header header_;
-  bool is_table_ = false;  // an earlier row without a header has shown that
+  bool is_table_ = false;  // an earlier row had a sign of a table without a header
   std::map<std::string, CellKind> kinds_;
   std::set<std::pair<std::string, std::string>> added_;
 };
@@ -220,7 +221,7 @@ Fleet read_fleet(std::string_view text) {
     if (of_file.fleet.empty()) throw UsageError(path + " names no GPU");
     reader.fleet.insert(reader.fleet.end(), of_file.fleet.begin(), of_file.fleet.end());
   }
-  // This throws the message that says what is accepted.
+  // With no GPU named, parse_fleet() throws the message that says what is accepted.
   return reader.fleet.empty() ? rules::parse_fleet(text) : reader.fleet;
 }
 

@@ -14,7 +14,7 @@
 namespace gpushim::scan {
 namespace {
 
-// Nine in ten files of an environment end so, and opening each is slow on a network file system.
+// Nine in ten files of an environment have these suffixes, and opening each would be slow on a network file system.
 bool is_never_code(std::string_view name) {
   return ends_with_any(name,
                        {".py",  ".pyc", ".h",   ".pyi", ".pxd", ".pyx",  ".hpp",  ".cuh",  ".inl", ".c",   ".cc",
@@ -52,7 +52,7 @@ class Walker {
       if (!sys::has_entry(root)) throw UsageError(root + ": no such file or directory");
       starts_.push_back({root, root});
     }
-    // Named files come first, as more is said of them.
+    // Visit named files before directories, which may hold them too: a named file gets more findings.
     std::ranges::stable_sort(starts_, {}, [](const Input& start) {
       return std::pair(sys::is_directory(start.path), !sys::link_target(start.path).empty());
     });

@@ -29,7 +29,7 @@ struct Input {
   const ZipMember* member = nullptr;
 
   [[nodiscard]] bool is_named() const { return path == root; }
-  // CUDA C++, which is never opened. Of those in a directory, only one is given.
+  // CUDA C++, which is never opened. walk() gives at most one for each directory.
   [[nodiscard]] bool is_source() const { return !is_named() && path.ends_with(".cu"); }
   // Its name says that it holds machine code.
   [[nodiscard]] bool promises_code() const;
@@ -39,9 +39,9 @@ struct Input {
   [[nodiscard]] bool is_closed_archive() const;
 };
 
-// Gives each file once, and a wheel's members in place of it. Links are followed last, so that a file is known by its
-// own name where it can be. A root that does not exist throws UsageError. Zip files and eggs are opened as wheels
-// are if they are named, or with `opens_all_zips`: most of those in a directory are data, and may be huge.
+// Visits each file once, and a wheel's members in its place. Links are followed last, so that a file is reported under
+// its own name if possible. A root that does not exist throws UsageError. Zip files and eggs are opened only if they
+// are named, or with `opens_all_zips`: in a directory most are data, and may be huge.
 void walk(std::span<const std::string> roots, bool opens_all_zips, const std::function<void(Input)>& visit);
 
 }  // namespace gpushim::scan

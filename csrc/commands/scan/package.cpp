@@ -15,7 +15,7 @@ using commands::without_digits;
 using image::Verdict;
 using rules::Builder;
 
-// A helper that the driver can compile does not make a package run when a library this many times its size does not.
+// A package does not count as running just because a small library has PTX, if one this many times larger cannot run.
 constexpr uint64_t dwarfing_factor = 10;
 
 Standing standing_of(Verdict verdict) {
@@ -24,8 +24,9 @@ Standing standing_of(Verdict verdict) {
   return by_verdict[static_cast<size_t>(verdict)];
 }
 
-// Builds of one library have one name but for its numbers, and are for different releases of CUDA, as in
-// libk_cuda128.so, or for different GPUs, as in sm90/libk.so. libfa2.so and libfa3.so from one toolkit are neither.
+// Tells alternative builds of one library apart. Their names differ only in digits, and they are for different CUDA
+// releases (libk_cuda128.so) or GPUs (sm90/libk.so). libfa2.so and libfa3.so from one toolkit get the same variant,
+// so neither excuses the other.
 std::string variant_of(const Part& part) {
   const std::string path = lower(part.path);
   std::string variant = part.built_with ? part.built_with->text() : cat(part.cuda_needed.value_or(0));
@@ -38,7 +39,7 @@ std::string variant_of(const Part& part) {
   return variant;
 }
 
-// `which` chooses between a library's two answers.
+// `which` asks for the driver that most kernels need, or that all of them need.
 std::optional<image::Version> oldest_driver_of(const Part& part, uint32_t column,
                                                std::optional<image::Version> rules::OldestDrivers::*which) {
   if (!part.outcomes.empty()) return part.outcomes[column].oldest_drivers.*which;
@@ -56,7 +57,7 @@ class Package {
       if (!part.outcomes.empty() || part.role == Role::host)
         builds_[without_digits(file_name(part.path))].push_back(&part);
     }
-    // NVIDIA's libraries, where a package has others or compiles its own, are what it bundles.
+    // Judge a package by its own code, and by bundled NVIDIA libraries only if it has none and compiles none.
     select([](const Part& part) { return part.role == Role::library && part.builder != Builder::nvidia; });
     if (is_owned_ && !rules::is_nvidias_package(*parts[0].package) && main_.empty()) find_sign_of_compiling();
     for (const Role role : {Role::library, Role::image, Role::host}) {
@@ -170,7 +171,7 @@ class Package {
     return oldest;
   }
 
-  // Each library counts, with the least demanding of its alternatives.
+  // The newest that any library needs. Of a library's alternative builds, the least demanding counts.
   [[nodiscard]] std::optional<NeededDriver> needed_driver(uint32_t column) const {
     std::optional<NeededDriver> needed;
     for (const auto& [name, builds] : builds_) {
@@ -195,18 +196,19 @@ class Package {
     }
   }
 
-  // The strongest sign comes first.
+  // Picks the file that best shows that the package compiles its kernels at run time.
   void find_sign_of_compiling() {
     const auto strength = [](const Part& part) {
       const bool is_ptx = part.role == Role::input && !part.is_named;
       return part.role == Role::compiler ? 4 : part.links_nvrtc ? 3 : is_ptx ? 2 : part.role == Role::source ? 1 : 0;
     };
     const Part& strongest = *std::ranges::max_element(parts_, {}, strength);
-    // Source may only be what a package's loose cubins were made from.
+    // Beside loose cubins, source and PTX prove nothing: the cubins may have been built from them.
     const bool has_images = std::ranges::count(parts_, Role::image, &Part::role) != 0;
     if (strength(strongest) > (has_images ? 2 : 0)) sign_of_compiling_ = &strongest;
   }
 
+  // Whether the file needs a later major version of CUDA than the driver supports.
   [[nodiscard]] bool is_blocked(const Part& part, uint32_t column) const {
     const image::Target& target = request_.columns[column].target;
     return target.driver && !target.driver_is_later && part.cuda_needed > target.driver->major;
@@ -239,8 +241,8 @@ class Package {
     return any_compiled && compiled >= failing / dwarfing_factor;
   }
 
-  // Several libraries, none of them for any GPU before Hopper, are extras of a package that has other means, such as
-  // PyTorch's kernels or Triton. One such library may well be all that its package is.
+  // Several libraries, all only for Hopper or later, suggest optional fast paths in a package that can fall back on
+  // PyTorch's kernels or Triton. A single such library may be the whole package.
   [[nodiscard]] bool has_only_add_ons() const {
     constexpr int hopper = 90;
     std::set<std::string> names;
@@ -260,7 +262,7 @@ class Package {
     return *part.cuda_needed >= gpu->first_cuda.major && part.cuda_needed <= gpu->last_toolkit.value_or(INT32_MAX);
   }
 
-  // Null when there is none. A gate takes only those that show another file of the package to run.
+  // Why the file looks optional, or null. --require accepts only the reasons that show that another file runs instead.
   [[nodiscard]] const char* excuse_for(const Part& part, Standing standing, bool runs, bool has_better_build) const {
     if (has_better_build) return "the package has a better build of it for this GPU and driver";
     if (standing != Standing::unrunnable) return nullptr;
@@ -287,20 +289,21 @@ class Package {
     };
     const Standing by_driver =
         is_blocked(part, column) ? add(Trouble::later_cuda, Standing::unrunnable) : Standing::none;
-    // A later toolkit's forms, such as zstd, are the same cause over again.
+    // A format that the driver cannot read, such as zstd, has the same cause as `later_cuda`, so it is not reported
+    // again.
     const bool is_repeat = by_driver != Standing::none && by_code < Standing::unknown &&
                            part.outcomes[column].verdict->fit == image::Fit::form_too_new;
     if (is_repeat) return by_driver;
     const bool has_trouble = by_code < Standing::native && !part.is_damaged;
     const Standing counted = has_trouble ? add(Trouble::code, by_code) : by_code;
     if (by_driver == Standing::optional) return by_driver;
-    // With one driver for all, the table's last column says that it is too old, and the cells speak of the GPUs.
+    // With one driver for all GPUs, the "blocked by" column shows that it is too old, so the cell shows the code alone.
     if (by_driver == Standing::unrunnable && !request_.is_fleet) return counted;
-    // A bundled library that runs says nothing for a package whose own kernels are yet to be compiled.
+    // If the package compiles its kernels at run time, a bundled library that runs does not show that the package does.
     return sign_of_compiling_ != nullptr && counted >= Standing::jit ? Standing::none : std::min(counted, by_driver);
   }
 
-  // Where a package has no kernels of its own, all that it runs comes this way.
+  // A package without prebuilt kernels can run nothing but what NVRTC compiles.
   [[nodiscard]] bool depends_on_nvrtc(const Part& part) const {
     return part.outcomes.empty() && (!is_owned_ || sign_of_compiling_ != nullptr);
   }

@@ -1,11 +1,12 @@
-// Weighs the files of one package together. Severity follows certainty:
+// Judges the files of one package together. The severity says how certain a failure is:
 //
 //   error    nothing that matters in the package runs
 //   warning  a library or some kernels do not run, and a working package may never call them
-//   note     there is a sign that the package does without the file on that GPU
+//   note     there is a sign that the package does not need the file on that GPU
 //
-// A release gate makes every warning an error. Files that no package owns are weighed together for each argument, but
-// only for notes, since a directory may hold unrelated programs.
+// --require, the release gate, makes every warning an error. Files that no package owns are grouped by the argument
+// that led to them. They can excuse each other as notes, but not as warnings, since a directory may hold unrelated
+// programs.
 #pragma once
 
 #include <span>
@@ -14,7 +15,7 @@
 
 namespace gpushim::scan {
 
-// From worst to best.
+// What the table shows for a file on a GPU, from worst to best.
 enum class Standing : uint8_t {
   unrunnable,
   no_compiler,
@@ -31,7 +32,7 @@ std::string_view name_of(Standing standing);
 
 struct Cell {
   Standing standing = Standing::none;
-  size_t files = 0;  // that stand so
+  size_t files = 0;  // how many have that standing
 };
 
 // A package, or a file that none owns.
@@ -40,16 +41,16 @@ struct Row {
   bool is_package = false;
   size_t files = 0;
   std::vector<Cell> cells = {};
-  // With which it has no error on any of the GPUs that it can run on.
+  // The oldest CUDA version of a driver that gives no error on the GPUs that it has code for.
   std::optional<image::Version> oldest_driver = {};
 };
 
-// That driver's number.
+// That driver's branch, such as 550.
 inline std::optional<int> oldest_branch(const Row& row) {
   return row.oldest_driver ? image::first_driver_for(*row.oldest_driver) : std::nullopt;
 }
 
-// The oldest driver that loses no kernel on the GPUs whose driver was not given, and a file that needs it.
+// The oldest driver that runs every kernel on the GPUs whose driver was not given, and a file that needs it.
 struct NeededDriver {
   image::Version cuda;
   std::string file;
@@ -63,7 +64,7 @@ struct Weighed {
   std::optional<NeededDriver> needed_driver;
 };
 
-// `undriven` says of each column whether its driver cannot drive its GPU. The troubles come in the order of `parts`.
+// `undriven` marks the columns whose driver does not support the GPU. The troubles come in the order of `parts`.
 Weighed weigh(std::span<const Part> parts, const commands::ScanRequest& request, const std::vector<bool>& undriven);
 
 }  // namespace gpushim::scan

@@ -20,7 +20,7 @@ enum class Role : uint8_t {
 
 // A file on one GPU with its driver.
 struct Outcome {
-  std::shared_ptr<const rules::LibraryVerdict> verdict;  // files that fare alike share one
+  std::shared_ptr<const rules::LibraryVerdict> verdict;  // shared among files with equal verdicts
   rules::OldestDrivers oldest_drivers;
 };
 
@@ -39,7 +39,7 @@ struct Part {
   const Part* nvrtc = nullptr;          // the file of that name, if the scan has found it
   std::optional<int> cuda_needed = {};  // the major version that the driver must support
   std::optional<image::Version> built_with = {};  // for a compiler, its own release
-  int oldest_arch = 0;                            // that it has kernels for
+  int oldest_arch = 0;                            // among its kernels
   uint64_t code_size = 0;
   std::optional<image::UnpackFailure> unpack_failure = {};
   std::vector<Outcome> outcomes = {};  // one for each column, if it has kernels

@@ -48,7 +48,7 @@ void ScanRequest::add_gpu(const rules::NamedGpu& gpu, const std::string& label) 
   if (column.driver) {
     column.target.driver = column.driver->cuda.value_or(image::newest_known_cuda);
     column.target.driver_is_later = !column.driver->cuda;
-    // Whoever has "Blackwell@570" has none of the later models, which that driver does not know.
+    // "Blackwell@570" leaves out the later models of that generation, which need a newer driver.
     if (gpu.is_implied && column.target.driver < image::architecture_of(gpu.arch)->first_driver) return;
   }
   const std::string full = with_driver(column);

@@ -35,7 +35,7 @@ struct ScanRequest {
   std::function<void(const std::string& path)> on_file = {};
 
   [[nodiscard]] bool is_gate() const { return requirement != Requirement::none; }
-  // Unless it is there already. Without a `label` it goes by its heading.
+  // Adds a column, unless there is one for that GPU and driver. `label` defaults to the heading.
   void add_gpu(const rules::NamedGpu& gpu, const std::string& label = {});
 };
 
@@ -43,7 +43,7 @@ struct Probe;
 // No GPU was found because CUDA hung or failed, so the machine may well have some.
 bool may_hide_gpus(const Probe& machine);
 
-// From what a user gave. Without `gpus` it takes this machine's GPUs and driver.
+// From the user's arguments. Without `gpus` it takes this machine's GPUs and driver.
 ScanRequest make_scan_request(Context& context, Paths paths, const std::optional<std::string>& gpus,
                               const std::optional<std::string>& driver, const std::optional<std::string>& requirement);
 

@@ -16,20 +16,20 @@
 namespace gpushim::commands {
 namespace {
 
-// For each code and severity. A package may hold ten thousand cubins.
+// The limit for each code and severity. A package may hold ten thousand cubins.
 constexpr int max_listed_findings = 1000;
-// With device code. This many fit in 100 MB.
+// Only files with device code count. This many fit in 100 MB of memory.
 constexpr size_t max_scanned_files = 50'000;
 
-// A list of findings that a flood cannot fill.
+// Keeps at most max_listed_findings of each code and severity, and counts the rest.
 class BoundedFindings {
  public:
   // `make` is called only if there is room.
   void add(Code code, Severity severity, const std::string& package, const std::function<Finding()>& make) {
     Counts& counts = counts_[{code.name(), severity}];
-    // One package's flood must not make the next look healthy.
-    const bool is_news = !package.empty() && counts.packages.insert(package).second;
-    const bool has_room = counts.listed < max_listed_findings || is_news;
+    // Each package's first finding is always kept, or a package after the limit would look healthy.
+    const bool is_first = !package.empty() && counts.packages.insert(package).second;
+    const bool has_room = counts.listed < max_listed_findings || is_first;
     ++(has_room ? counts.listed : counts.unlisted);
     if (has_room) findings_.push_back(make());
   }
@@ -90,7 +90,7 @@ class Gatherer {
   }
 
   ScanResult finish() {
-    // Beside wheels, an archive is most likely their source. Alone, it is what was asked about.
+    // An unopened archive next to wheels is probably their source. With no other code found, it may hold the code.
     if (has_closed_archive_ && result_.files.empty()) result_.judged_all = false;
     if (request_.is_gate() && result_.files.empty() && result_.judged_all) {
       list({"no-kernel-image", Severity::error,
@@ -136,7 +136,7 @@ class Gatherer {
     general_.add(std::move(finding));
   }
 
-  // The package's own copy. Failing that the oldest, as it is not known which of several would be loaded.
+  // The NVRTC that a file would load: its package's own copy, or else the oldest one found.
   [[nodiscard]] const scan::Part* nvrtc_of(const scan::Part& user) const {
     const auto rank = [&](const scan::Part& part) {
       return std::tuple(part.package != user.package, part.built_with, part.path);
@@ -150,10 +150,10 @@ class Gatherer {
     return best;
   }
 
-  // Returns whether the driver cannot drive the GPU, unless that is ignored.
+  // Returns true if the driver does not support the GPU, unless that finding is ignored.
   bool check_column(const Column& column) {
     if (!column.driver || request_.lists_support) return false;
-    // A GPU that a known driver has dropped does not come back in a later one.
+    // This holds for drivers newer than gpushim too: support for a GPU, once dropped, does not come back.
     auto finding = rules::check_gpu_support(column.target, cat("sm_", column.target.arch), column.driver->name());
     if (!finding && (column.target.driver > image::newest_known_cuda || column.target.driver_is_later)) {
       list({"unwatched", Severity::note,
@@ -168,6 +168,7 @@ class Gatherer {
     return !is_ignored;
   }
 
+  // Files with equal verdicts share one object, to save memory.
   void add_file(scan::Part& part, scan::Examined& examined) {
     if (result_.files.size() == max_scanned_files) {
       throw UsageError("more than 50,000 files have device code; scan fewer directories at a time");
@@ -255,7 +256,7 @@ ScanResult scan_files(Context& context, const ScanRequest& request) {
     context.heartbeat();
     if (request.on_file) request.on_file(latest);
   };
-  // Each file has an Unpacker, which would otherwise load and unload these.
+  // Keep the decompressors loaded, or each file's Unpacker would load and unload them.
   sys::OnDemand zstd(sys::zstd_library), lz4(sys::lz4_library);
   zstd.open();
   lz4.open();

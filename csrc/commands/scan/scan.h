@@ -2,7 +2,7 @@
 //
 //   examine.cpp  reads each file, and judges it alone
 //   package.cpp  weighs the files of a package together, which decides how severe each one's trouble is
-//   wording.cpp  puts troubles into words
+//   wording.cpp  turns troubles into findings
 #pragma once
 
 #include "commands/scan/package.h"
@@ -27,14 +27,14 @@ struct ScanResult {
   std::vector<ScannedFile> files;
   std::vector<scan::Row> rows;
   std::optional<scan::NeededDriver> needed_driver;
-  // For the exit status. An error that only says why a file could not be judged is no fault.
+  // For the exit status. An error about a file that could not be judged clears judged_all, and is not a fault.
   bool found_fault = false;
   bool judged_all = true;
 };
 
 ScanResult scan_files(Context& context, const ScanRequest& request);
 
-// The fields of a scan's JSON, but for "findings" and "files".
+// The fields of a scan's JSON, except "findings" and "files".
 Fields describe_scan(const ScanRequest& request, const ScanResult& result);
 // Prints a table of packages, and then the findings.
 void show_scan(const ScanRequest& request, const ScanResult& result);

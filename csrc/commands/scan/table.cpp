@@ -89,7 +89,7 @@ void show_table(Rows rows) {
   }
 }
 
-// Nothing needs doing about these, so each gets one line.
+// These notes call for no action, so each gets only one line.
 bool is_aside(const Finding& finding) {
   return finding.severity == Severity::note && (field(finding.details, "optional").is_true() ||
                                                 finding.code == "jit-only" || finding.code == "compiled-at-run-time");

@@ -10,7 +10,7 @@ namespace {
 
 using image::Verdict;
 
-// A list of the GPUs that a file supports has no findings about those that it lacks, but must say if it is no answer.
+// A list of supported GPUs has no findings about the others. It needs one only if the verdict is unknown on every GPU.
 bool is_first_of_all_doubts(const Trouble& trouble) {
   const auto is_unknown = [](const Outcome& outcome) { return outcome.verdict->overall == Verdict::unknown; };
   return trouble.column == 0 && is_doubt(trouble) && std::ranges::all_of(trouble.part->outcomes, is_unknown);

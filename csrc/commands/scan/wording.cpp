@@ -60,7 +60,7 @@ Finding about_nvrtc_ptx(const rules::Subject& subject, const Part& part, Severit
   const image::Version release = nvrtc.built_with.value();
   const image::Version driver = subject.target.driver.value();
   const std::string source = nvrtc.package.value_or(nvrtc.path);
-  // NVRTC's soname has its major version, so no other can take its place.
+  // NVRTC's soname includes its major version, so only a release of the same major version can replace it.
   const bool is_replaceable = release.major == driver.major && nvrtc.package && nvrtc.package != part.package;
   const std::string other_fix =
       is_replaceable ? cat("install ", replace_all(without_version(source), "_", "-"), ' ', driver.text(), " or older")

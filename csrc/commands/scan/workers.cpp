@@ -8,7 +8,7 @@
 namespace gpushim::commands {
 namespace {
 
-// More would add memory, and load on a shared file system, sooner than speed.
+// More threads gain little speed, and cost memory and load on a shared file system.
 constexpr int max_threads = 8;
 constexpr size_t max_waiting = 256;
 

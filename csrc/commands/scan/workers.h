@@ -9,8 +9,8 @@
 
 namespace gpushim::commands {
 
-// Spreads jobs over the cores that this process may use. The thread that adds them is one of those: it works whenever
-// enough are waiting. A job's exception comes out of add() or finish().
+// Spreads jobs over the cores that this process may use. The calling thread also runs jobs, whenever the queue is
+// full. A job's exception is rethrown by add() or finish().
 class Workers {
  public:
   Workers() = default;

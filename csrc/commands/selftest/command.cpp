@@ -27,7 +27,7 @@ int run_selftest(Context& context, const Arguments& arguments) {
     const Variables plain = {{"LD_PRELOAD", ""}, {"GPUSHIM_HEAL", fault.heal}, {"CUDA_DISABLE_PTX_JIT", "0"}};
     const Outcome bare = stage(context, fault, {30, false, plain});
     const Outcome watched = stage(context, fault, {30, true, plain});
-    // A fault that did not come about as planned shows nothing of its guard.
+    // If the fault did not occur as planned, the run says nothing about the guard.
     const bool is_staged =
         bare.status && !bare.was_stopped() && !watched.was_stopped() && (bare.status != 0) == fault.kills_bare;
     const bool passed =

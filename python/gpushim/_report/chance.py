@@ -8,16 +8,16 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Where no place is worse than another, this share of reports at most accuses one. Hosts and GPUs each get this much.
+# The false-alarm rate: at most this share of reports on a sound cluster name a suspect host, and as many a GPU.
 FALSE_ALARMS = 0.005
 FEWEST_FAULTS = 3
 LEAST_RATIO = 2
-# A job that faults on every one of this many places has brought the fault along.
+# A job that faults on all of its places, and has at least this many, is itself the cause.
 JOB_WIDE = 4
 
 
 class Visit(NamedTuple):
-    """One job's stay on one place."""
+    """One job's processes on one place."""
 
     place: Hashable
     job: Hashable  # or one launch of a job
@@ -50,9 +50,7 @@ class _Population:
     def __init__(self, visits: list[Visit]) -> None:
         sizes = Counter(visit.job for visit in visits)
         self.jobs = len(sizes)
-        self.all_faulty_jobs = sizes.keys() - {
-            visit.job for visit in visits if not visit.faulty
-        }  # no place of it was clean
+        self.all_faulty_jobs = sizes.keys() - {visit.job for visit in visits if not visit.faulty}
         self.jobs_at: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self.counted: defaultdict[Hashable, list[Visit]] = defaultdict(list)
         for visit in visits:
@@ -77,7 +75,7 @@ class _Population:
         return found
 
     def _among_visits(self, visits: list[Visit], faults: int) -> float:
-        """If faults strike ranks, a place that runs more of them is due more, as if it had had more visits."""
+        """The p-value among visits. A place that runs more ranks expects more faults, so it counts as more visits."""
         due = sum(1 - self.rank_is_clean**visit.ranks for visit in visits)
         draws = max(len(visits), round(due * self.visits / self.faults))
         return at_least(faults, min(draws, self.visits), self.faults, self.visits)

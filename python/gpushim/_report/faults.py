@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .logs import Record
 
 RETRIES = ("retry-waiting", "retry-recovered", "retry-exhausted")
-# A full card; an exclusive GPU in use; an MPS server that the job did not find, or that is full.
+# Out of GPU memory; an exclusive GPU in use; an MPS server that the job did not find, or that is full.
 USERS_OWN_ERRORS = (2, 46, 805, 808, 809)
 START_UP = "start-up faults"
 
@@ -18,13 +18,13 @@ class Fault(NamedTuple):
 
     @property
     def is_certain(self) -> bool:
-        """Whether no job could have brought it along."""
+        """Whether it is the node's fault for certain: no mistake in a job could cause it."""
         return self.kind != START_UP
 
 
 def faults_of_node(findings: list[Record]) -> list[tuple[Record, Fault]]:
     """Among one process's, whatever their severity: GPUSHIM_IGNORE and GPUSHIM_RETRY=0 must not hide a failing node."""
-    # A wait is logged before its cause is known.
+    # retry-waiting is logged before the cause is known, so a later record may show that the user caused it.
     its_own = {_failure(record) for record in findings if _may_be_jobs_own(record)}
     faults = ((record, _fault(record)) for record in findings)
     return [
@@ -49,7 +49,7 @@ def _fault(record: Record) -> Fault | None:
         return Fault("hardware faults", "a hardware fault" + ("" if error is None else f" with error {error}"))
     if details.get("gpus_missing"):
         return Fault("missing GPUs", "fewer GPUs than the job was given")
-    # A later step also fails when the program only tries out a feature.
+    # Only cuInit counts: later calls also fail when a program merely probes for a feature.
     is_refusal = code == "driver-mismatch" or (code == "start-failed" and details.get("call") == "cuInit")
     if error not in USERS_OWN_ERRORS and (code in RETRIES or (is_refusal and details.get("user_caused") is False)):
         return Fault(START_UP, _failure(record))

@@ -15,7 +15,7 @@ from .._output import UsageError
 _LOG_NAME = re.compile(r"(.*)\.jsonl(?:[._-][\d._-]+)?(?:\.gz)?", re.DOTALL)
 _OF_ONE_PROCESS = re.compile(r"-\d+-\d+$")
 _NAME_FROM_PROCESS = re.compile(r"-\d+-\d{10,}\.jsonl")
-# A file server's clock stamps the file, and a node's stamps its records.
+# In seconds. A file's time comes from the file server's clock, and its records' times from the node's.
 CLOCK_ERROR = 15 * 60
 # Reproducible archives and images set every file's time to 1970 or 1980, which says nothing of its records.
 FIRST_REAL_TIME = 10**9
@@ -54,7 +54,7 @@ class LogFile(NamedTuple):
 
 def find_logs(paths: Sequence[str], since: float, skipped: Skipped) -> Iterator[list[LogFile]]:
     """Each log, as the files into which it was rotated or copied. Those last written before `since` may be left out."""
-    # A walk follows no link, so it meets a named path under this spelling, and leaves it to its own turn.
+    # By real path, so that a walk can recognise a path that was also named, and not read it twice.
     named = {os.path.realpath(path): path for path in paths}
     logs: defaultdict[str, list[LogFile]] = defaultdict(list)
     for real, path in named.items():
@@ -100,13 +100,13 @@ def _walk(root: str, named: Collection[str], oldest: float, skipped: Skipped) ->
 
 
 def _is_other_directory(link: str, named: Collection[str]) -> bool:
-    """One that no walk will come to."""
+    """Whether it links to a directory outside all of the named ones."""
     real = os.path.realpath(link)
     return os.path.isdir(real) and all(os.path.commonpath([real, folder]) != folder for folder in named)
 
 
 def _is_older(entry: os.DirEntry[str], oldest: float) -> bool:
-    """Not by the clock in its name: a job that began last week may have failed just now."""
+    """By its modification time, not the time in its name: a job that began last week may have failed just now."""
     try:
         return FIRST_REAL_TIME < entry.stat(follow_symlinks=False).st_mtime < oldest
     except OSError:

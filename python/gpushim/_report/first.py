@@ -30,7 +30,7 @@ class Failures:
     def add_process(self, process: Process, errors: list[Record]) -> None:
         if process.rank:
             self._with_several_ranks.add(process.launch)
-        # A job's ranks fail within one second, so a record that has only the second cannot be placed.
+        # A job's ranks often fail within one second, so records without microseconds cannot be ordered.
         errors = [each for each in errors if each["rank"] is not None and each.get("microsecond") is not None]
         if not errors:
             return

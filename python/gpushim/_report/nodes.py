@@ -38,13 +38,13 @@ class Nodes:
         self._gpus = Tally()
         self._gpus_of: defaultdict[str, set[str]] = defaultdict(set)
         self._histories: dict[str, _History] = {}
-        self._launches: dict[Launch, Launch] = {}  # so that each is held once
+        self._launches: dict[Launch, Launch] = {}  # interned, to save memory
 
     def add_process(self, process: Process) -> None:
         faults = faults_of_node(process.findings)
         if not process.used and not faults:
             return
-        # Without a scheduler, the hour stands for the job, so that one burst of workers is one event.
+        # Without a scheduler, processes that start in the same hour count as one job, and so as one event.
         launch = process.launch if process.job else (f"hour {process.time[:13]}", *process.launch[1:])
         rank = -1 - process.pid if process.rank is None else process.rank
         stay = self._launches.setdefault(launch, launch), rank, process.moment
@@ -92,7 +92,7 @@ class Nodes:
         return verdicts
 
     def _gpu_is_cleared(self, host: str, uuid: str) -> bool:
-        """One that was replaced never runs again, so it is given its share of its host's clean runs."""
+        """A GPU that was replaced never runs again, so it is credited with a share of its host's clean runs."""
         gpu: Hashable = host, uuid
         last = self._gpus.faults(gpu)[-1]
         share = self.hosts.clean_runs_after(host, last) // len(self._gpus_of[host])

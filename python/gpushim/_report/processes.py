@@ -11,7 +11,7 @@ from .logs import Launch, Record
 
 
 class Process:
-    """Of its events only the gist is kept, as a joined log holds many processes at once."""
+    """Keeps only a summary of its events, to save memory: a joined log holds many processes."""
 
     __slots__ = (
         "findings",

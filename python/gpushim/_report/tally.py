@@ -1,4 +1,4 @@
-"""The runs of jobs on each place, a host or a GPU, and which places they accuse. docs/clusters.md gives the method."""
+"""The runs of jobs on each place, a host or a GPU, and which places are suspect. docs/clusters.md gives the method."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .chance import FEWEST_FAULTS, Evidence, Visit, at_least, suspects
 from .logs import Launch
 
-# For each of the two tests over runs, which add to the one over whole jobs.
+# The false-alarm rate of each of the two tests over runs. They add to that of the test over whole jobs.
 FALSE_ALARMS_BY_RUNS = 0.001
 FEWEST_CLEAN_RUNS = 10
 # The chance that a place which is as bad as ever runs clean for long enough to be cleared.
@@ -17,7 +17,7 @@ FALSE_CLEARINGS = 0.01
 
 
 class Run:
-    """One launch's stay on one place."""
+    """One launch's processes on one place."""
 
     __slots__ = ("certain", "fault", "ranks", "start", "worked")
 
@@ -26,7 +26,7 @@ class Run:
         self.ranks: set[int] = set()
         self.worked = False  # it got a context
         self.fault: float | None = None  # when the last one came
-        self.certain = False  # it had one that no job could have brought along
+        self.certain = False  # it had a fault that no mistake in a job could cause
 
     def add_fault(self, moment: float, certain: bool) -> None:
         self.fault = max(moment, self.fault or moment)
@@ -51,7 +51,7 @@ class Tally:
         return run
 
     def charges(self) -> dict[Hashable, Charge]:
-        """Where several tests accuse a place, the one over jobs speaks, or else the surest."""
+        """If several tests flag a place, the test over jobs is reported, or else the one with the lowest p-value."""
         faulty = [(launch, run) for _, launch, run in self._all() if run.fault is not None]
         if len(faulty) < FEWEST_FAULTS:
             return {}
@@ -62,7 +62,7 @@ class Tally:
         return dict([*by_runs, *self._by_jobs()])
 
     def clean_runs_after(self, place: Hashable, moment: float) -> int:
-        """One that got no context, such as a probe with every GPU hidden, shows nothing."""
+        """A run that got no context, such as a probe with every GPU hidden, does not count."""
         return sum(run.worked and run.fault is None and run.start > moment for run in self.runs[place].values())
 
     def faults(self, place: Hashable) -> list[float]:
@@ -95,7 +95,7 @@ class Tally:
         for place, launch, run in self._all():
             if launch[0] in faulty_jobs:
                 jobs[launch[0]].append(Visit(place, launch, len(run.ranks), run.fault is not None))
-        # The test takes a job's number of faults as given, so one that could accuse nobody uses up no chance.
+        # The test is conditional on a job's number of faults, so jobs with too few need no share of the false alarms.
         tested = {
             job: visits
             for job, visits in jobs.items()
@@ -108,7 +108,7 @@ class Tally:
                 yield place, Charge(evidence, "runs", job)
 
     def _by_certain_faults(self, struck: set[Launch]) -> list[tuple[Hashable, Charge]]:
-        """Only the places of a launch that was struck are tied together, as one's broken link can fault them all."""
+        """Only the places of a launch with such a fault are dependent: one's broken NVLink can fault them all."""
         visits = (
             Visit(place, launch if launch in struck else (place, launch), len(run.ranks), run.certain)
             for place, launch, run in self._all()

@@ -126,7 +126,7 @@ def _review_builds(review: Review, build: Build, required: Requirements, *, buil
 
 
 def _of_other_build(system: str, build: Build, required: Requirements, known: list[Finding]) -> list[Finding]:
-    """Warnings only, since the user may never run that build system."""
+    """The one place where toolchain changes a severity: the user may never run that build system, so it warns."""
     said = {finding.summary for finding in known}
     return [
         replace(finding, severity="warning", summary=f"in a {system} build, {finding.summary}", text="")
@@ -179,7 +179,7 @@ def _try(review: Review, plan: Plan, settings: Settings, required: Requirements)
 
 
 def _is_explained(review: Review, plan: Plan, required: Requirements) -> bool:
-    """Whether the settings keep a fault that stops any compile, and that is an error already."""
+    """Whether an error that was already reported, and that the settings do not fix, explains the failed trial."""
     rules = required.host_rules(Build(plan.build.compiler, Choice(plan.host, "CUDAHOSTCXX")))
     kept = [*rules.judge_host_program(), *standards.judge(None, plan.build.toolkit, required.torch)]
     if plan.cxx:

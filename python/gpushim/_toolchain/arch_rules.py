@@ -39,7 +39,7 @@ def requests(typed: str | None, torch: PyTorch | None) -> list[Request]:
         return [Request(typed, "--archs", archs.parse(typed, generations, *around))]
     found = []
     for name in READERS:
-        # Blanks count for PyTorch.
+        # PyTorch does not strip spaces from its variable.
         text = os.environ.get(name, "") if name == pytorch_archs.VARIABLE and torch else variable(name)
         if text and (name, text.upper()) != ("CUDAARCHS", "OFF"):
             try:
@@ -95,7 +95,7 @@ class ArchRules:
 
     def working(self, request: Request | None) -> set[str]:
         """The list without what nvcc refuses, and with what the GPUs lack."""
-        asked = set() if self._is_blind(request) else self.images(request)
+        asked = set() if self._is_native_without_gpu(request) else self.images(request)
         images = set(filter(self.accepts, asked))
         for gpu in self.gpus:
             best = self.best_image(gpu)
@@ -153,7 +153,7 @@ class ArchRules:
             yield from self._judge_for_builder(request, self.torch, listed)
         else:
             yield from self._judge_spelling(request, listed)
-        if self._is_blind(request) and self.local_gpus is not None:
+        if self._is_native_without_gpu(request) and self.local_gpus is not None:
             stops = request.origin == "CUDAARCHS" or self._has_builder
             yield new_finding(
                 "arch-not-covered",
@@ -170,7 +170,7 @@ class ArchRules:
     def _has_builder(self) -> bool:
         return bool(self.torch and self.torch.cuda)
 
-    def _is_blind(self, request: Request | None) -> bool:
+    def _is_native_without_gpu(self, request: Request | None) -> bool:
         parsed = request.parsed if request else None
         return isinstance(parsed, ArchList) and "native" in parsed.keywords and not self.local_gpus
 

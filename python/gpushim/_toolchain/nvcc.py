@@ -1,4 +1,4 @@
-"""What an nvcc says of itself. It is asked, so that no table of releases goes stale."""
+"""What an nvcc supports. It is run and asked, since a table of releases would go stale."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def describe(path: str) -> Nvcc:
 
 @cache
 def dry_run(path: str, host_compiler: str | None) -> DryRun:
-    """This takes in all that steers nvcc: NVCC_CCBIN, NVCC_PREPEND_FLAGS, a wrapper, a gcc in its own directory."""
+    """This reflects every setting of nvcc's: NVCC_CCBIN, NVCC_PREPEND_FLAGS, a wrapper, a gcc in its own directory."""
     ccbin = [] if host_compiler is None else ["-ccbin", host_compiler]
     worked, text = ask(path, "--dryrun", *ccbin, "-c", "gpushim.cu")
     profile = dict(re.findall(r"^#\$ (\w+)=(.*)$", text, re.M))

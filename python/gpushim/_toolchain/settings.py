@@ -18,7 +18,7 @@ CARRIED = ["CPATH", "CPLUS_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"]
 
 @dataclass(frozen=True)
 class Plan:
-    """A build with the faults mended that can be."""
+    """A build with every fault fixed that can be."""
 
     build: Build
     host: str  # nvcc's host compiler

@@ -1,7 +1,7 @@
 """Builds an empty kernel with the settings that will be printed.
 
 It does so in the user's environment plus the settings, which is what pasting them gives. It then links again with the
-settings alone, to learn whether they lean on a search path that they do not name.
+settings alone, to learn whether they depend on a search path that they do not name.
 """
 
 from __future__ import annotations

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with suppress(MemoryError):
         return _report(args)
-    # Only here has the traceback let go of the memory.
+    # Raised outside the handler, where the traceback no longer holds the memory.
     raise UsageError("out of memory; read fewer logs with --since, or raise this process's limit")
 
 
@@ -50,7 +50,7 @@ def _report(args: argparse.Namespace) -> int:
             if unreadable:
                 print(f"gpushim report: {unreadable}", file=sys.stderr)
             return
-        # Cron mails whatever is printed, and must not take logs that could not be read for a sound cluster.
+        # Cron mails any output, so --suspects is silent for a sound cluster. It is not silent if no log was read.
         if args.suspects and merged.processes:
             parts = text.of_suspects(suspects, exclude)
         else:
