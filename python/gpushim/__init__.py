@@ -31,19 +31,6 @@ if not _is_the_command():
     if _settings["enabled"]:
         _hooks.install()
 
-_HOMES = {
-    "CheckError": "records",
-    "Finding": "records",
-    "Report": "records",
-    "Scan": "records",
-    "ScannedFile": "records",
-    "check": "live",
-    "configure": "live",
-    "findings": "live",
-    "load": "calls",
-    "report": "live",
-    "scan": "calls",
-}
 __all__ = [
     "CheckError",
     "Finding",
@@ -66,11 +53,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'gpushim' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(f"._{_HOMES[name]}", __name__), name)
+        modules = (import_module(home, __name__) for home in ("._records", "._live", "._calls"))  # the lightest first
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:
         return [*globals(), *__all__]

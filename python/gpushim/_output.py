@@ -107,12 +107,9 @@ def _apply_ignore(findings: Iterable[Finding], flags: Iterable[str]) -> list[Fin
     ]
 
 
-def use_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
 def render(finding: Finding) -> str:
-    return _tools.render(finding.as_dict(), use_colour()).rstrip("\n")
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return _tools.render(finding.as_dict(), colour).rstrip("\n")
 
 
 def say(text: str = "") -> None:

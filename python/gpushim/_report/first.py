@@ -67,13 +67,10 @@ def _split(failures: list[_Failure]) -> Iterator[list[_Failure]]:
 def _describe(launch: Launch, failures: list[_Failure]) -> dict[str, Any]:
     first = failures[0]
     second = next((each for each in failures if each.rank != first.rank), None)
+    lead_ms = second and round((second.moment - first.moment) * 1000)
     return {
         **dict(zip(("job", "array_task", "restart", "step"), launch)),
         **{name: value for name, value in first._asdict().items() if name != "moment"},
         "failed_ranks": len({each.rank for each in failures}),
-        "next": second and {"rank": second.rank, "host": second.host, "after_ms": _ms(second.moment - first.moment)},
+        "next": second and {"rank": second.rank, "host": second.host, "after_ms": lead_ms},
     }
-
-
-def _ms(seconds: float) -> int:
-    return round(seconds * 1000)

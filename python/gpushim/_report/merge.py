@@ -29,8 +29,8 @@ def merge(paths: Sequence[str], since: float, is_ignored: Callable[[Record], boo
     for process in read_processes(find_logs(paths, since, merged.skipped), since, merged.skipped):
         merged.processes += process.is_new
         merged.hosts.add(process.host)
-        if process.job is not None:
-            merged.jobs.add(process.job)
+        if (job := process.launch[0]) is not None:
+            merged.jobs.add(job)
         merged.nodes.add_process(process)
         findings = with_one_dead_context(process.findings)
         if findings:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from time import gmtime, strftime
 from typing import Any
 
 from .._output import new_finding
@@ -45,7 +46,9 @@ class Nodes:
         if not process.used and not faults:
             return
         # Without a scheduler, processes that start in the same hour count as one job, and so as one event.
-        launch = process.launch if process.job else (f"hour {process.time[:13]}", *process.launch[1:])
+        launch = process.launch
+        if not launch[0]:
+            launch = strftime("hour %Y-%m-%dT%H", gmtime(process.moment)), *launch[1:]
         rank = -1 - process.pid if process.rank is None else process.rank
         stay = self._launches.setdefault(launch, launch), rank, process.moment
 

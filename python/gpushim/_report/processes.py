@@ -13,47 +13,26 @@ from .logs import Launch, Record
 class Process:
     """Keeps only a summary of its events, to save memory: a joined log holds many processes."""
 
-    __slots__ = (
-        "findings",
-        "fingerprints",
-        "gpus",
-        "host",
-        "is_new",
-        "launch",
-        "moment",
-        "pid",
-        "rank",
-        "time",
-        "used",
-    )
+    __slots__ = ("findings", "fingerprints", "gpus", "host", "is_new", "launch", "moment", "pid", "rank", "used")
 
     def __init__(self, first: Record, launch: Launch) -> None:
         self.host = sys.intern(first["host"])
         self.pid: int = first["pid"]
         self.launch = launch
-        self._begin_at(first)
+        self.moment: float = first["moment"]  # of its earliest record, which also gives the rank
+        self.rank: int | None = first["rank"]
         self.used = False  # it tried to start CUDA
         self.gpus: list[object] = []  # the UUIDs of those on which it got a context
         self.findings: list[Record] = []
         self.fingerprints: set[int] = set()
         self.is_new = True  # no other log had a part of it
 
-    def _begin_at(self, record: Record) -> None:
-        self.moment: float = record["moment"]
-        self.time: str = record["time"]
-        self.rank: int | None = record["rank"]
-
-    @property
-    def job(self) -> str | None:
-        job: str | None = self.launch[0]
-        return job
-
     def add(self, record: Record) -> None:
         if record["fingerprint"] in self.fingerprints:
             return
         self.fingerprints.add(record["fingerprint"])
         if record["moment"] < self.moment:
-            self._begin_at(record)
+            self.moment, self.rank = record["moment"], record["rank"]
         if "code" in record:
             self.findings.append(record)
         elif record["event"] in ("cuda-used", "gpu-used"):

@@ -10,7 +10,7 @@ from .._records import Finding
 from . import arch_rules, builds, compilers, nvcc, planning, pytorch, standards, toolkit_rules, trial, trial_rules
 from .archs import ArchList, ordered
 from .builds import Build
-from .programs import Choice, Unusable, dotted
+from .programs import Choice, Unusable, dotted, version_of
 from .requirements import Requirements
 from .settings import Plan, Settings, spell
 
@@ -60,14 +60,9 @@ def check(
     Only a bad `archs` or `std` raises UsageError.
     """
     torch = pytorch.find()
-    required = Requirements(
-        torch,
-        arch_rules.requests(archs, torch),
-        standards.chosen(std),
-        gpus,
-        local_gpus,
-        driver,
-    )
+    supported = version_of(driver) if driver else None
+    requests = arch_rules.requests(archs, torch)
+    required = Requirements(torch, requests, standards.chosen(std), gpus, local_gpus, supported)
     review = Review(standard=torch.standard if torch else None)
     if request := required.request:
         review.listed = f"{request.text} (from {request.origin})"
@@ -89,8 +84,8 @@ def check(
     if torch:
         cuda = f"CUDA {dotted(torch.cuda)}" if torch.cuda else "no CUDA"
         review.tools.append(Tool("PyTorch", f"PyTorch {torch.version} ({cuda})", torch.path))
-        if building:
-            review.findings[:0] = toolkit_rules.judge_pytorch(torch)
+        if not torch.cuda and building:
+            review.findings.insert(0, toolkit_rules.without_cuda(torch))
         elif not torch.cuda:
             review.skipped.append("nvcc against PyTorch: this PyTorch was built without CUDA")
         if not torch.standard:
@@ -101,12 +96,12 @@ def check(
 def _review_builds(review: Review, build: Build, required: Requirements, *, building: bool) -> None:
     review.findings = list(required.judge(build))
     review.images = ordered(required.arch_rules(build).images(required.request))
-    review.tools = _tools(build)
+    own = _tools(build)
+    review.tools = own[:]
     if cxx := builds.cxx():
         review.tools.append(_compiler("C++ compiler", cxx))
     review.skipped += _gaps(build.without_launcher, review)
 
-    own = _tools(build)
     others = {}
     for system, other in builds.of_build_systems(has_pytorch=required.torch is not None).items():
         try:
@@ -136,7 +131,7 @@ def _of_other_build(system: str, build: Build, required: Requirements, known: li
 
 
 def _tools(build: Build) -> list[Tool]:
-    toolkit = Tool("nvcc", f"nvcc {dotted(build.toolkit.version)}", build.compiler.path, build.compiler.origin)
+    toolkit = Tool("nvcc", str(build.toolkit), build.compiler.path, build.compiler.origin)
     return [toolkit, _compiler("host compiler", build.host)]
 
 

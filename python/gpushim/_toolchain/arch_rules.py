@@ -58,10 +58,6 @@ class ArchRules:
     driver: Version | None  # of the machine that has `gpus`
 
     @property
-    def nvcc_name(self) -> str:
-        return f"nvcc {dotted(self.build.toolkit.version)}"
-
-    @property
     def plain(self) -> list[int]:
         return sorted(int(arch) for arch in self.build.toolkit.archs if arch.isdigit())
 
@@ -77,10 +73,8 @@ class ArchRules:
         """What the list stands for, with this nvcc on this machine."""
         if not request or not isinstance(request.parsed, ArchList):
             return set()
-        images, keywords = (
-            request.parsed.images | set(filter(self.accepts, request.parsed.added)),
-            request.parsed.keywords,
-        )
+        images = request.parsed.images | set(filter(self.accepts, request.parsed.added))
+        keywords = request.parsed.keywords
         majors = [self.plain[0], *(arch for arch in self.plain if arch % 10 == 0)]
         if keywords & {"all", "all-major"}:
             images |= {f"sm_{arch}" for arch in (self.plain if "all" in keywords else majors)}
@@ -128,7 +122,8 @@ class ArchRules:
 
     def judge(self, request: Request | None) -> Iterator[Finding]:
         if request is None:
-            yield from self._judge_unset()
+            # Projects have lists of their own, so only a GPU that no list could serve is a fault.
+            yield from (self._beyond_nvcc(gpu) for gpu in self.gpus if not self.best_image(gpu))
             return
         listed = f"{request.text} (from {request.origin})"
         if not isinstance(request.parsed, ArchList):
@@ -139,7 +134,7 @@ class ArchRules:
         if refused := [image for image in images | request.parsed.sources if not self.accepts(image)]:
             yield self._refusal(request, refused, listed)
         elif complaint := nvcc.complaint_about(self.build.toolkit.path, request.parsed.flags):
-            summary = f"{self.nvcc_name} refuses these flags for architectures"
+            summary = f"{self.build.toolkit} refuses these flags for architectures"
             yield new_finding("unsupported-arch", "error", summary, self._fix(request), found=listed, why=complaint)
         if lost := ", ".join(request.parsed.overridden):
             yield new_finding(
@@ -188,7 +183,7 @@ class ArchRules:
         return new_finding(
             "unsupported-arch",
             "error",
-            f"{self.nvcc_name} cannot compile for {', '.join(names)}",
+            f"{self.build.toolkit} cannot compile for {', '.join(names)}",
             self._fix(request),
             file=self.build.toolkit.path,
             has=", ".join(f"sm_{arch}" for arch in self.plain),
@@ -237,17 +232,11 @@ class ArchRules:
                     why="it takes entries such as 8.6 and 9.0+PTX, with one semicolon or space between them",
                 )
 
-    def _judge_unset(self) -> Iterator[Finding]:
-        """Projects have lists of their own, so only a GPU that no list could serve is a fault."""
-        for gpu in self.gpus:
-            if not self.best_image(gpu):
-                yield self._beyond_nvcc(gpu)
-
     def _beyond_nvcc(self, gpu: int) -> Finding:
         return new_finding(
             "arch-not-covered",
             "error",
-            f"{self.nvcc_name} can build nothing that runs on sm_{gpu}",
+            f"{self.build.toolkit} can build nothing that runs on sm_{gpu}",
             f"point CUDA_HOME at an older toolkit, whose `nvcc --list-gpu-code` has sm_{gpu}",
             file=self.build.toolkit.path,
             needs=f"sm_{gpu}",
@@ -268,7 +257,9 @@ class ArchRules:
             return
         fix = self._fix(request) if best.startswith("sm") else f"use a newer toolkit, which knows sm_{gpu}"
         if self.driver and self.driver < self.build.toolkit.version:
-            summary = f"sm_{gpu} would get only PTX from {self.nvcc_name}, and the driver is for {dotted(self.driver)}"
+            summary = (
+                f"sm_{gpu} would get only PTX from {self.build.toolkit}, and the driver is for {dotted(self.driver)}"
+            )
             yield new_finding("ptx-too-new", "error", summary, fix, **details)
         else:
             summary = f"sm_{gpu} would get only PTX, which the driver must compile at start-up"

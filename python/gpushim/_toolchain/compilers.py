@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,11 +25,6 @@ class Compiler:
     def __str__(self) -> str:
         return f"{self.family} {dotted(self.version)}"
 
-    @property
-    def c_compiler(self) -> str:
-        """Its twin for C, since CC serves .c files too."""
-        return c_twin(self.path)
-
 
 @cache
 def describe(path: str) -> Compiler | None:
@@ -44,6 +38,7 @@ def describe(path: str) -> Compiler | None:
 
 
 def c_twin(path: str) -> str:
+    """The C compiler that goes with a C++ one, since CC serves .c files too."""
     return _twin(path, {"clang++": "clang", "g++": "gcc", "c++": "cc"})
 
 
@@ -61,7 +56,7 @@ def _twin(path: str, names: dict[str, str]) -> str:
     return path
 
 
-def installed() -> Iterator[Compiler]:
+def installed() -> list[Compiler]:
     """The C++ compilers, gcc first and the newest first. Those for other processors are left out."""
     paths: dict[str, str] = {}
     for folder in [*os.get_exec_path(), *glob.glob(TOOLSETS)]:
@@ -73,4 +68,4 @@ def installed() -> Iterator[Compiler]:
     for path in paths.values():
         with suppress(Unusable):
             found.append(describe(path))
-    yield from sorted(filter(None, found), key=lambda each: (each.family == "gcc", each.version), reverse=True)
+    return sorted(filter(None, found), key=lambda each: (each.family == "gcc", each.version), reverse=True)

@@ -28,13 +28,9 @@ class HostRules:
     torch: PyTorch | None
     standard: int | None
 
-    @property
-    def nvcc_name(self) -> str:
-        return f"nvcc {dotted(self.build.toolkit.version)}"
-
     def floor(self, family: str) -> tuple[int, str]:
         """The oldest major version that will do, and for what."""
-        floors = [(OLDEST_GCC_OF_NVCC if family == "gcc" else 0, self.nvcc_name)]
+        floors = [(OLDEST_GCC_OF_NVCC if family == "gcc" else 0, str(self.build.toolkit))]
         if self.standard:
             floors.append((FIRST_COMPILERS.get(self.standard, {}).get(family, 0), f"C++{self.standard}"))
         if self.torch:
@@ -92,11 +88,13 @@ class HostRules:
         if compiler and self.too_new(compiler):
             flags = " ".join(map(variable, [*NVCC_FLAGS, "CUDAFLAGS"]))
             severity: Severity = "note" if ALLOW_UNSUPPORTED in flags else "error"
-            yield self._finding(choice, compiler, f"{compiler} is too new for {self.nvcc_name}", severity)
+            yield self._finding(choice, compiler, f"{compiler} is too new for {self.build.toolkit}", severity)
         elif compiler and self.too_old(compiler):
             yield self._too_old(choice, compiler)
         elif failure and "host compiler" in failure:
-            yield self._finding(choice, compiler, f"{self.nvcc_name} cannot run its host compiler", evidence=failure)
+            yield self._finding(
+                choice, compiler, f"{self.build.toolkit} cannot run its host compiler", evidence=failure
+            )
 
     def judge_cxx(self, choice: Choice) -> Iterator[Finding]:
         """nvcc never sees the compiler of .cpp files, so its upper limit does not apply."""
@@ -163,10 +161,8 @@ class HostRules:
     def _finding(
         self, choice: Choice, compiler: Compiler | None, summary: str, severity: Severity = "error", **details: str
     ) -> Finding:
-        if self.better:
-            fix = (
-                f"use {self.better}: set CC to {self.better.c_compiler}, and CXX and CUDAHOSTCXX to {self.better.path}"
-            )
+        if better := self.better:
+            fix = f"use {better}: set CC to {compilers.c_twin(better.path)}, and CXX and CUDAHOSTCXX to {better.path}"
         else:
             fix = f"install {self.span('gcc')} with its g++, and point CC, CXX and CUDAHOSTCXX at it"
         if choice.origin in NVCC_FLAGS:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .programs import Unusable, Version, ask, variable, version_of
+from .programs import Unusable, Version, ask, dotted, variable, version_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class Nvcc:
     version: Version
     archs: frozenset[str]  # such as "90" and "90a"
     standards: frozenset[int]
+
+    def __str__(self) -> str:
+        return f"nvcc {dotted(self.version)}"
 
 
 @dataclass(frozen=True)

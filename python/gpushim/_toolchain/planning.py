@@ -24,7 +24,7 @@ def plan(build: Build, others: dict[str, Build], required: Requirements) -> Plan
 
     faults = [finding for each in [build, *variants.values()] for finding in required.judge_compilers(each)]
     if any(fault.severity == "error" for fault in faults) and rules.better:
-        host, cc, cxx = rules.better.path, rules.better.c_compiler, [rules.better.path]
+        host, cc, cxx = rules.better.path, compilers.c_twin(rules.better.path), [rules.better.path]
     else:
         host = compilers.cxx_twin(absolute(build.host.path))
         pytorchs = variants.get("PyTorch")

@@ -10,7 +10,7 @@ from . import arch_rules, builds, pytorch, standards, toolkit_rules
 from .arch_rules import ArchRules
 from .builds import Build
 from .host_rules import HostRules
-from .programs import version_of
+from .programs import Version
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,14 @@ class Requirements:
     standard: standards.Standard | None
     gpus: Sequence[int]
     local_gpus: Sequence[int] | None
-    driver: str | None
+    driver: Version | None
 
     @property
     def request(self) -> arch_rules.Request | None:
         return self.requests[0] if self.requests else None
 
     def arch_rules(self, build: Build) -> ArchRules:
-        return ArchRules(
-            build, self.torch, self.gpus, self.local_gpus, version_of(self.driver) if self.driver else None
-        )
+        return ArchRules(build, self.torch, self.gpus, self.local_gpus, self.driver)
 
     def host_rules(self, build: Build) -> HostRules:
         return HostRules(build, self.torch, standards.working(self.standard, build.toolkit, self.torch))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .._output import UsageError, new_finding
 from .._records import Finding
 from .nvcc import Nvcc
-from .programs import dotted, variable
+from .programs import variable
 from .pytorch import PyTorch
 
 # Each with the first major releases that take its -std flag.
@@ -78,7 +78,7 @@ def judge(asked: Standard | None, toolkit: Nvcc | None, torch: PyTorch | None) -
         yield new_finding(
             "cxx-standard",
             "error",
-            f"nvcc {dotted(toolkit.version)} cannot compile C++{wanted}",
+            f"{toolkit} cannot compile C++{wanted}",
             fix if year in toolkit.standards else "point CUDA_HOME at a newer toolkit",
             file=toolkit.path,
             has=", ".join(f"C++{each:02}" for each in sorted(toolkit.standards)),

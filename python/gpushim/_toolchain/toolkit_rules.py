@@ -22,17 +22,15 @@ def replacement(build: Build, torch: PyTorch | None) -> nvcc.Nvcc | None:
     return exact or (fitting[0] if fitting and build.toolkit.version[0] != major else None)
 
 
-def judge_pytorch(torch: PyTorch | None) -> Iterator[Finding]:
-    if torch and not torch.cuda:
-        yield new_finding(
-            "toolkit-mismatch",
-            "error",
-            f"PyTorch {torch.version} was built without CUDA, so it cannot build a CUDA extension",
-            "install a PyTorch for nvcc's CUDA release; if the build does not use PyTorch, pass "
-            "--ignore toolkit-mismatch",
-            file=torch.path,
-            why="its builder says that CUDA_HOME is not set, whatever that holds",
-        )
+def without_cuda(torch: PyTorch) -> Finding:
+    return new_finding(
+        "toolkit-mismatch",
+        "error",
+        f"PyTorch {torch.version} was built without CUDA, so it cannot build a CUDA extension",
+        "install a PyTorch for nvcc's CUDA release; if the build does not use PyTorch, pass --ignore toolkit-mismatch",
+        file=torch.path,
+        why="its builder says that CUDA_HOME is not set, whatever that holds",
+    )
 
 
 def judge(build: Build, torch: PyTorch | None) -> Iterator[Finding]:

@@ -87,14 +87,8 @@ def _steps(plan: Plan, settings: Settings, scratch: Path) -> tuple[list[Step], l
     if plan.cxx and plan.for_pytorch:
         include = [] if plan.build.home == "/usr" else [f"-I{plan.build.home}/include"]
         command = [*cxx, *include, "-shared", str(extension), compiled, f"-L{plan.pytorch_libraries}", "-lcudart"]
-        links.append(
-            Step(
-                "build an empty extension as PyTorch does",
-                [*command, "-o", linked],
-                by_nvcc=False,
-                flags_from="CXXFLAGS",
-            )
-        )
+        action = "build an empty extension as PyTorch does"
+        links.append(Step(action, [*command, "-o", linked], by_nvcc=False, flags_from="CXXFLAGS"))
     elif plan.cxx:
         command = [*cxx, "-c", str(host), "-o", str(scratch / "host.o")]
         links.append(Step("compile an empty file", command, by_nvcc=False, flags_from="CXXFLAGS"))

@@ -9,7 +9,7 @@ import shlex
 
 from .._output import new_finding
 from .._records import Finding
-from .programs import dotted, variable
+from .programs import variable
 from .settings import Plan, Settings
 from .trial import Failure
 
@@ -71,7 +71,7 @@ def judge(failure: Failure, plan: Plan, settings: Settings) -> Finding:
     )
     if re.search(r"-lcudart\b", failure.output) and (link := _missing_link(plan)):
         fix = f"the toolkit lacks the name that -lcudart looks for, as PyPI's does; run {link}"
-    program = f"nvcc {dotted(plan.build.toolkit.version)}" if step.by_nvcc else "the C++ compiler"
+    program = plan.build.toolkit if step.by_nvcc else "the C++ compiler"
     return new_finding(
         code,
         "error",
