@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from support.device_code import cuda_library
 from support.libraries import library, on_python_path, record, torch_wheel
 from support.process import CORE, EXECUTABLE, SELFTEST, cli, run
 from support.stand_in import REFUSED_BY_CGROUP, REFUSED_BY_PERMISSIONS, computing_driver, driver_copy, fake_machine
@@ -138,6 +139,16 @@ def test_a_package_without_code_for_this_gpu(tmp_path):
     assert doctor(STAND_IN_GPUS=86, **variables)[0] == 0
     status, checks, _ = doctor(STAND_IN_GPUS=990, **variables)  # a GPU from after this release
     assert (status, "not-checked" in checks["kernel images"]["codes"]) == (2, True)
+
+
+@pytest.mark.parametrize(("name", "status"), [("libcusolver.so.12", "ok"), ("libextra.so", "warning")])
+def test_a_gap_in_a_package_that_runs_is_a_warning_unless_the_library_is_nvidias(name, status, tmp_path):
+    site = tmp_path / "site-packages"
+    cuda_library(site / "k2/libk2.so", "sm_90")
+    cuda_library(site / "k2" / name, "sm_80")
+    record(site, "k2", "1.24.4", "k2")
+    check = doctor(LD_LIBRARY_PATH=SELFTEST, PYTHONPATH=on_python_path(site))[1]["kernel images"]
+    assert (check["status"], "no-kernel-image" in check["codes"]) == (status, True)
 
 
 def test_a_toolchains_problems_do_not_fail_the_machine():
