@@ -1,5 +1,7 @@
 import os
 import resource
+import shutil
+import tempfile
 
 import pytest
 
@@ -7,9 +9,19 @@ pytest.register_assert_rewrite("support")
 
 from support import tools  # noqa: E402
 
+# They have few tests but take longest. Started last, one of them would keep the other workers waiting.
+LONGEST_FILES = ["test_wheel.py", "test_sanitizers.py", "test_prefix.py"]
 
-def pytest_configure():
+
+def pytest_configure(config):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # hundreds of children crash on purpose
+    if tools.BUILDS_VARIABLE not in os.environ:  # xdist's workers inherit it
+        os.environ[tools.BUILDS_VARIABLE] = folder = tempfile.mkdtemp(prefix="gpushim-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,10 +15,11 @@ install_debian() {
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || sudo=(sudo -n)
   "${sudo[@]}" apt-get update -qq || true
+  local install=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends)
+  "${install[@]}" "${missing[@]}" &>/dev/null && return
   # One by one, so that a package which this distribution lacks does not hold up the others.
   for package in "${missing[@]}"; do
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" \
-      >/dev/null || echo "cannot install $package" >&2
+    "${install[@]}" "$package" >/dev/null || echo "cannot install $package" >&2
   done
 }
 

@@ -1,4 +1,4 @@
-"""The repository's own paths, as the manual, the scripts and comments name them. Moving a file breaks these silently."""
+"""The repository's paths that the manual, the scripts and comments name. Moving a file breaks these silently."""
 
 import re
 

@@ -11,7 +11,7 @@ from support import languages
 from support.device_code import image
 from support.installing import check_commands, check_explained, check_modulefile, copy_sources, succeed
 from support.languages import HEALTHY, LUAS, examples, trainer
-from support.process import PACKAGE, run
+from support.process import PACKAGE, ROOT, run
 from support.tools import matching, program
 
 pytestmark = pytest.mark.full
@@ -46,8 +46,9 @@ def served_by(result, core):
 
 
 def test_no_file_remembers_where_it_was_built(place, prefix):
-    files = filter(Path.is_file, matching(prefix, "**/*"))
-    assert [file for file in files if bytes(place[0]) in file.read_bytes()] == []
+    files = [file for file in matching(prefix, "**/*") if file.is_file()]
+    for folder in (place[0], ROOT):  # some objects were compiled for the main build
+        assert [file for file in files if bytes(folder) + b"/" in file.read_bytes()] == []
 
 
 def test_the_core_needs_glibc_alone(prefix):

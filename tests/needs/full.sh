@@ -15,6 +15,6 @@ install_conda nvcc-12.0 --no-deps cuda-nvcc-tools=12.0.76 cuda-nvcc-impl=12.0.76
   cuda-cudart-dev_linux-64=12.0.107 cuda-cudart-static_linux-64=12.0.107 cuda-cudart_linux-64=12.0.107
 for release in 12.1.105 12.4.127; do install_wheels "nvjitlink-$release" "nvidia-nvjitlink-cu12==$release" || true; done
 
-source tests/needs/old_driver.sh
+[[ -n ${CI:-} ]] || source tests/needs/old_driver.sh  # only the GPU tests use it
 source tests/needs/old_runtimes.sh
 source tests/needs/newest_toolkit.sh

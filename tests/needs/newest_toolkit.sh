@@ -2,12 +2,14 @@
 # a network. Delete it and nvcc-newest to try a later release.
 build_with_newest_toolkit() (
   out=$GPUSHIM_TEST_TOOLS/newest-builds toolkit=$GPUSHIM_TEST_TOOLS/nvcc-newest/nvidia/cu13 from=$PWD/tests/fixtures
-  [[ $out/.complete -nt tests/needs/newest_toolkit.sh && $out/.complete -nt $from/answer.cu &&
-    $out/.complete -nt $from/workout.cu ]] && exit
+  complete=$out/.complete${CI:+-for-ci}
+  [[ $complete -nt tests/needs/newest_toolkit.sh && $complete -nt $from/answer.cu && $complete -nt $from/workout.cu ]] &&
+    exit
   release=$(python3 -m pip index versions nvidia-cuda-nvcc 2>/dev/null | sed -n '1s/.*(\([0-9]*\.[0-9]*\).*/\1/p')
   install_wheels nvcc-newest nvidia-{cuda-nvcc,cuda-crt,nvvm,cuda-runtime,cuda-tileiras}"==$release.*" nvidia-cuda-cccl || exit
   ln -sfn lib "$toolkit/lib64" && mkdir -p "$out" && cd "$out" || exit
   nvcc() { "$toolkit/bin/nvcc" "$@" || exit; }
+  for_gpu_tests() { [[ -n ${CI:-} ]] || "$@"; }
   both=(-gencode=arch=compute_{80\,code=sm_80,90\,code=sm_90})
   ptx=-gencode=arch=compute_80,code=compute_80
   kernel=("$from/kernel.cu" -DKERNEL=store)
@@ -27,11 +29,11 @@ build_with_newest_toolkit() (
   # Each of these twice: as PTX alone, for healing, and native, for the right answers.
   for form in ptx native; do
     [[ $form == ptx ]] && code=("$ptx") || code=(-arch=sm_90)
-    nvcc "$from/workout.cu" "${code[@]}" -DLIBRARY -c -Xcompiler=-fPIC -o "workout-$form.o"
-    nvcc "$from/workout.cu" "${code[@]}" -Xlinker=-s -o "workout-$form"
+    for_gpu_tests nvcc "$from/workout.cu" "${code[@]}" -DLIBRARY -c -Xcompiler=-fPIC -o "workout-$form.o"
+    for_gpu_tests nvcc "$from/workout.cu" "${code[@]}" -Xlinker=-s -o "workout-$form"
     nvcc "${linked[@]}" "${code[@]}" -cudadevrt none -o "liblinked-$form.so"
   done
-  nvcc "${linked[@]}" "$ptx" -o liblinked-devrt.so
-  touch .complete
+  for_gpu_tests nvcc "${linked[@]}" "$ptx" -o liblinked-devrt.so
+  touch "$complete"
 )
 build_with_newest_toolkit || echo "cannot build the fixtures of the newest CUDA toolkit" >&2

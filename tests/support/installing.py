@@ -10,7 +10,7 @@ from pathlib import Path
 from .languages import python, trainer
 from .process import ROOT, run
 from .recipes import container_script
-from .tools import TOOLS, matching, program
+from .tools import BUILDS_VARIABLE, TOOLS, matching, program
 
 # No checkout to import from, and no CUDA toolkit to build with.
 ELSEWHERE = {
@@ -18,7 +18,21 @@ ELSEWHERE = {
     "CUDA_HOME": None,
     "PATH": os.pathsep.join(folder for folder in os.get_exec_path() if not os.path.exists(f"{folder}/nvcc")),
     "CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(),
+    "CMAKE_CXX_COMPILER_LAUNCHER": ROOT / "tests/reuse-objects",
 }
+# Installs differ in how the executable finds the core, the selftest's files, Python and the Python package. These tests
+# use each of those from each command. The rest judge their inputs alike in any install, and run once.
+COMMAND_TESTS = [
+    "commands/test_commands.py",
+    "commands/selftest/test_selftest.py",
+    "commands/doctor/test_doctor.py",
+    "commands/load/test_load.py",
+    "commands/report/test_report.py",
+    "commands/scan/test_scan_command.py",
+    "commands/scan/test_scan_editable.py",
+    "commands/toolchain/test_toolchain_pytorch.py",
+    "allocator/test_allocator_choice.py",
+]
 
 
 def succeed(*command, **options):
@@ -78,9 +92,11 @@ def check_container_recipe(wheel, interpreter, root):
     (root / "tmp/gpushim-wheels").mkdir(parents=True)
     shutil.copy(wheel, root / "tmp/gpushim-wheels")
     succeed(interpreter, "-m", "venv", root / "env")
-    job = (
-        "echo $LD_PRELOAD; grep -m1 -o '/.*libgpushim.so' /proc/self/maps; python3 -c 'import trainer; trainer.train()'"
-    )
+    job = """
+        echo $LD_PRELOAD
+        grep -m1 -o '/.*libgpushim.so' /proc/self/maps
+        python3 -c 'import trainer; trainer.train()'
+    """
     variables = {"PATH": f"{root}/env/bin:/usr/bin:/bin", "LD_PRELOAD": "libm.so.6", "TRAINER": trainer()}
     result = succeed("sh", "-ec", container_script(root) + job, cwd=trainer().parent, **variables)
     core = root / "opt/gpushim/lib/libgpushim.so"
@@ -89,23 +105,12 @@ def check_container_recipe(wheel, interpreter, root):
 
 
 def check_commands(command, interpreter, *python_path):
-    """Runs the tests of each command against an installed executable."""
-    names = [
-        "commands",
-        "allocator_choice",
-        "doctor",
-        "load",
-        "load_errors",
-        "selftest",
-        "report",
-        "toolchain",
-        "scan_*",
-    ]
-    files = [file for name in names for file in matching(ROOT, f"tests/**/test_{name}.py")]
-    files = [file for file in files if file.parent.name not in ("gpu", "slow")]
+    """Runs COMMAND_TESTS against an installed executable."""
+    files = [file for pattern in COMMAND_TESTS for file in matching(ROOT / "tests", pattern)]
     variables = {
         "GPUSHIM_TEST_COMMAND": command,
         "GPUSHIM_TEST_TOOLS": TOOLS,
+        BUILDS_VARIABLE: os.environ[BUILDS_VARIABLE],
         "PYTHONPATH": os.pathsep.join(map(str, [*python_path, sysconfig.get_path("purelib")])),
         "PATH": f"{Path(interpreter).parent}:{os.environ['PATH']}",
     }

@@ -2,7 +2,9 @@
 
 import atexit
 import csv
+import fcntl
 import functools
+import hashlib
 import os
 import shutil
 import subprocess
@@ -15,7 +17,8 @@ from .process import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 TOOLS = Path(os.environ.get("GPUSHIM_TEST_TOOLS", ROOT / "build" / "tools"))
-
+# It names the folder through which the processes of one pytest run share what they have compiled.
+BUILDS_VARIABLE = "GPUSHIM_TEST_BUILDS"
 
 # All that plain tests/run may count on.
 QUICK_TOOLS = {"g++", "gcc", "luajit", "nm", "nvcc", "ptxas", "python3", "readelf", "newest-headers"}
@@ -90,9 +93,29 @@ def build(output, source, *flags):
     else:
         command = ["gcc"] if source.suffix == ".c" else ["g++", "-std=c++20", f"-I{ROOT / 'csrc'}"]
         command += ["-shared", "-fPIC"] if shared else []
-    done = subprocess.run([*command, source, "-o", target, *map(str, flags)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    command += [str(source), *map(str, flags)]
+    if source.is_relative_to(FIXTURES) and BUILDS_VARIABLE in os.environ:
+        _compile_or_copy(command, target)
+    else:
+        _compile(command, target)
     return target
+
+
+def _compile(command, target):
+    done = subprocess.run([*command, "-o", target], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def _compile_or_copy(command, target):
+    """Each process gets its own copy, since tests write beside what they have built."""
+    stored = Path(os.environ[BUILDS_VARIABLE], hashlib.sha256(repr([command, target.name]).encode()).hexdigest())
+    with stored.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if stored.exists():
+            shutil.copy(stored, target)
+        else:
+            _compile(command, target)
+            shutil.copy(target, stored)
 
 
 def with_internals(name):
