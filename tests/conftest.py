@@ -41,7 +41,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture
 def julia_depot(tmp_path):
-    """It has an empty registry, so Pkg downloads none."""
+    """Variables for a Julia depot with an empty registry, so that Pkg downloads none."""
     registry = tmp_path / "depot" / "registries" / "Empty"
     registry.mkdir(parents=True)
     (registry / "Registry.toml").write_text(

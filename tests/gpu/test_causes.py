@@ -2,9 +2,9 @@ import lzma
 
 import pytest
 
-from support.gpu import answer_program, full_card, need_module, system_faults
+from support.gpu import answer_program, full_card, need_module
 from support.process import cli, python, run
-from support.stand_in import seccomp_launcher
+from support.stand_in import seccomp_launcher, system_faults
 from support.tools import build, tool_file
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from support.allocators import allocator
 from support.device_code import cuda_library
-from support.gpu import answer_program, need_module, system_faults
+from support.gpu import answer_program, need_module
 from support.process import cli, python, run
-from support.stand_in import fake_machine
+from support.stand_in import fake_machine, system_faults
 from support.tools import TOOLS
 
 NCCL_JOB = """

@@ -4,8 +4,9 @@ import threading
 
 import pytest
 
-from support.gpu import answer_program, full_card, need_module, system_faults
+from support.gpu import answer_program, full_card, need_module
 from support.process import environment, run
+from support.stand_in import system_faults
 
 # Each prints 42 only if it computed that on the GPU.
 FRAMEWORKS = {

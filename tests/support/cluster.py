@@ -1,4 +1,4 @@
-"""Logs of clusters that are not at hand, in the core's format."""
+"""Writes the logs of made-up clusters, in the core's format."""
 
 import json
 from datetime import datetime, timedelta

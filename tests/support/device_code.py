@@ -60,7 +60,7 @@ def wrapped(body):
 
 
 def fatbin(*entries, **options):
-    """For what nvcc is too slow to make. An entry is (kind, arch, unpacked size), and is compressed."""
+    """A made-up fatbin, where nvcc would be too slow. Each entry is (kind, arch, unpacked size), and is compressed."""
     return wrapped(
         b"".join(entry_header(kind, arch, unpacked=size, **options) + bytes(8) for kind, arch, size in entries)
     )
@@ -85,7 +85,7 @@ def library_holding(path, data, section=".nv_fatbin"):
 
 
 def library_exporting(path, options=None, **fatbins):
-    """It has these fatbins, each under its name, and no runtime. `options` are those of `library`."""
+    """A library without a CUDA runtime that exports each fatbin by its name. `options` are those of `library`."""
     options = dict(options or {})
     parts = [f".balign 8; .globl {name}; {name}: .byte {','.join(map(str, data))};" for name, data in fatbins.items()]
     source = f'asm(".section .nv_fatbin,\\"a\\"; {" ".join(parts)} .previous");'

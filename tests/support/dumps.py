@@ -146,7 +146,7 @@ class _Writer:
         return len(self.sections)
 
     def table(self, kind, rows, parent=0, row=0):
-        """What the reader has no use for is filled with noise."""
+        """Fields that gpushim does not read are filled with noise."""
         size = self.row_sizes[kind]
         return self.add(kind, b"".join(each.ljust(size, b"\xa5")[:size] for each in rows), parent, row, size)
 

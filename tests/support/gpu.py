@@ -30,10 +30,6 @@ def answer_program():
     return build("answer", "answer.cu")
 
 
-def system_faults():
-    return build("libsystem_faults.so", "system_faults.c")
-
-
 @contextmanager
 def full_card():
     """Another process, which holds all of the card's memory until its stdin is closed."""

@@ -12,7 +12,7 @@ from .process import ROOT, run
 from .recipes import container_script
 from .tools import BUILDS_VARIABLE, TOOLS, matching, program
 
-# No checkout to import from, and no CUDA toolkit to build with.
+# A user's environment: no checkout to import from, and no CUDA toolkit to build with.
 ELSEWHERE = {
     "PYTHONPATH": None,
     "CUDA_HOME": None,
@@ -74,7 +74,7 @@ def check_explained(result, status=0):
 
 
 def check_installation(programs, cache):
-    """Each way in works: the selftest, `run`, `path` and an import."""
+    """Each way of using it works: the selftest, `run`, `path` and an import."""
     options = {**ELSEWHERE, "XDG_CACHE_HOME": cache}
     assert "4 of 4" in succeed(programs / "gpushim", "selftest", cwd="/", **options).stdout
 

@@ -29,7 +29,7 @@ TRAINER_MODULES = {
 
 @functools.cache
 def trainer():
-    """The library. Beside it lies a module for each language, which offers `train()`."""
+    """Builds libtrainer.so, and beside it a `trainer` module with `train()` for each language."""
     library = build("libtrainer.so", "bindings/trainer.cpp", *linking(STAND_IN))
     for name, text in TRAINER_MODULES.items():
         library.with_name(name).write_text(textwrap.dedent(text))
@@ -56,7 +56,7 @@ def julia(code, **options):
 
 @functools.cache
 def _precompile():
-    """Julia says so on stderr, the first time."""
+    """Julia reports precompiling on stderr, which would spoil the first test's output."""
     assert _julia("using GPUShim").status == 0
 
 

@@ -19,21 +19,23 @@ EXTENSION = sysconfig.get_config_var("EXT_SUFFIX")
 
 
 def library(path, source="", *, links=(), run_path=None, flags=(), cxx=False, soname=None):
-    """Compiles `source` to `path`. Nothing leads to `links` again unless `run_path` does."""
+    """Compiles `source` to `path`. The loader will not find `links` unless `run_path` leads to them."""
     flags = [*flags, f"-Wl,-soname,{soname or path.name}", "-Wl,--no-as-needed", *links, "-Wl,--as-needed"]
     if run_path:
         flags.append(f"-Wl,--enable-new-dtags,-rpath,{run_path}")
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp" if cxx else ".c") as file:
-        print(source, file=file, flush=True)
-        built = build("built.so", file.name, *flags)
+    built = _build_text("built.so", source, ".cpp" if cxx else ".c", *flags)
     path.parent.mkdir(parents=True, exist_ok=True)
     return Path(shutil.copy(built, path))
 
 
 def executable(source, *flags, suffix=".c"):
+    return _build_text("job", source, suffix, "-D_GNU_SOURCE", *flags, "-pthread", "-ldl")
+
+
+def _build_text(output, source, suffix, *flags):
     with tempfile.NamedTemporaryFile("w", suffix=suffix) as file:
         print(source, file=file, flush=True)
-        return build("job", file.name, "-D_GNU_SOURCE", *flags, "-pthread", "-ldl")
+        return build(output, file.name, *flags)
 
 
 def defining(*names):
@@ -55,7 +57,7 @@ def extension(folder, name, source="", **options):
 
 
 def record(site, name, version, folder, *, requires=(), installer="pip"):
-    """Declares all under `site`/`folder`, as it is now, to be a pip package's."""
+    """Writes the dist-info of a pip package that owns the files now under `site`/`folder`."""
     info = site / f"{name}-{version}.dist-info"
     info.mkdir()
     requirements = "".join(f"Requires-Dist: {each}\n" for each in requires)
@@ -87,13 +89,13 @@ def from_pypi(*requirements):
 
 
 def site_with_torch():
-    """This Python's own, or else a download."""
+    """The site-packages of this Python's PyTorch, or of a downloaded one."""
     own = find_spec("torch")
     return Path(own.origin).parents[1] if own else from_pypi("torch==2.11.0")
 
 
 def variables_for_torch():
-    """Empty if this Python has its own: that site must stay behind the build, as it may hold another gpushim."""
+    """Empty if this Python has PyTorch: on PYTHONPATH, its site-packages could hide the gpushim under test."""
     return {} if find_spec("torch") else {"PYTHONPATH": on_python_path(site_with_torch())}
 
 
@@ -112,7 +114,7 @@ def cusparse_wheel(site):
 
 
 def cudnn_install(folder, release=None, parts=("graph", "ops")):
-    """Stand-ins laid out as cuDNN 9 is: the front opens its parts by name. A `release` goes in the files' names."""
+    """Stand-ins laid out as cuDNN 9 is: libcudnn opens its parts by name. A `release` goes in the files' names."""
     opens = "".join(f'dlopen("libcudnn_{part}.so.9", RTLD_NOW);' for part in ("graph", "ops", "engines_extra"))
     sources = {f"libcudnn_{part}": "" for part in parts}
     sources["libcudnn"] = f"#include <dlfcn.h>\nint cudnnCreate(void) {{ {opens} return 0; }}"

@@ -1,4 +1,4 @@
-"""A place for daemons that has its own network, and whose processes all end with it."""
+"""Network and PID namespaces for a test's daemons, which are all killed when the test leaves them."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ def wait_for(condition, seconds=120):
 
 @contextlib.contextmanager
 def private_network():
-    """Gives the words that run a command there."""
+    """Yields the command prefix that runs a program in the namespaces."""
     spaces = ["--net", "--pid", "--mount", "--uts"]
     if os.geteuid() != 0 or subprocess.run([program("unshare"), *spaces, "--fork", "true"]).returncode != 0:
         pytest.skip("making namespaces needs root")

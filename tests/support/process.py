@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PACKAGE = Path(find_spec("gpushim").origin).parent  # found, not imported
+PACKAGE = Path(find_spec("gpushim").origin).parent  # importing it would load the core into pytest
 CORE = (PACKAGE / "lib" / "libgpushim.so").resolve()  # in a prefix it is a link
 SELFTEST = next(CORE.parent.glob("**/selftest"))
 EXECUTABLE = PACKAGE / "bin" / "gpushim"
@@ -21,9 +21,10 @@ COMMAND = [os.environ.get("GPUSHIM_TEST_COMMAND", EXECUTABLE)]
 PYTHON_M = [sys.executable, "-m", "gpushim"]
 STAND_IN = SELFTEST / "libcuda.so.1"
 
-# Before a command, it makes file permissions bind root too.
+# Put before a command, this makes file permissions apply even to root.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 
+# Variables with these prefixes would change what a child does, so it does not inherit them.
 INHERITED_NOISE = ("GPUSHIM", "STAND_IN", "LD_PRELOAD", "RANK", "SLURM", "NODE_NAME", "OMPI_COMM", "PMI")
 
 
@@ -32,7 +33,7 @@ class Result:
     status: int
     stdout: str
     stderr: str
-    records: list  # all that the processes logged
+    records: list  # every log record of the process and its children
     seconds: float
 
     @property

@@ -52,7 +52,7 @@ def with_bad_host(rng, rate, jobs=200):
 
 
 def accused(runs):
-    """The whole judgement, on (place, job, step, ranks, fault) in order of time. A fault may be "certain"."""
+    """The suspects, given (place, job, step, ranks, fault) in order of time. A fault may be "certain"."""
     tally = Tally()
     for moment, (place, job, step, ranks, fault) in enumerate(runs):
         run = tally.run(place, (job, None, None, step), 0, moment)

@@ -24,7 +24,7 @@ def with_driver(code, *arguments, fail=None, **options):
     return python(PRELUDE + textwrap.dedent(code), *arguments, **options)
 
 
-# What a file of a fake machine can be besides its text. See system_faults.c.
+# File modes that make system_faults.c refuse to open a fake machine's file.
 REFUSED_BY_CGROUP = 0
 REFUSED_BY_PERMISSIONS = 0o060
 SIGNS_OF_A_CONTAINER = ("KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "container")
@@ -55,8 +55,12 @@ def fake_machine(root, *, gpus=1, withheld=False, uvm=True, module="580.65.06", 
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(content) if isinstance(content, str) else (root / name).touch()
             (root / name).chmod(0o600 if isinstance(content, str) else content)
-    faults = build("libsystem_faults.so", "system_faults.c")
-    return {"FAKE_ROOT": root, "LD_PRELOAD": faults, **dict.fromkeys(SIGNS_OF_A_CONTAINER)}
+    return {"FAKE_ROOT": root, "LD_PRELOAD": system_faults(), **dict.fromkeys(SIGNS_OF_A_CONTAINER)}
+
+
+def system_faults():
+    """A preload that fakes or fails the system calls on NVIDIA's device files."""
+    return build("libsystem_faults.so", "system_faults.c")
 
 
 def driver_copy(folder, version=None):

@@ -34,7 +34,7 @@ def gcc13():
 
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
-    """A directory for PyTorch. An empty package hides any real one, and nothing of this machine steers the build."""
+    """A site-packages whose stub hides any real PyTorch. The variables that affect a build are cleared."""
     for name in STEERING.split():
         monkeypatch.delenv(name, raising=False)
     # A list is needed where there is no GPU, and a short one keeps the trial builds short.
@@ -57,7 +57,7 @@ def script(path, text):
 
 
 def install_pytorch(site, cuda, version="2.1.0", standard=201703, builder=""):
-    """The files that are read, in PyTorch's layout. tests/slow has the real one."""
+    """Writes only the files of PyTorch that `gpushim toolchain` reads. tests/slow uses a real PyTorch."""
     write(site / "torch/version.py", f"__version__ = '{version}'\ndebug = False\ncuda = {cuda!r}\nhip = None\n")
     write(
         site / "torch/include/ATen/ATen.h", f"#if !defined(_MSC_VER) && __cplusplus < {standard}L\n#error old\n#endif\n"
@@ -71,7 +71,7 @@ def install_pytorch(site, cuda, version="2.1.0", standard=201703, builder=""):
 
 
 def gcc_claiming(path, version):
-    """Registries have few releases of gcc, so the system's goes under another's banner."""
+    """The system's g++, made to report another version, since few releases can be installed."""
     banner = f"{path.name} (GCC) {version} 20120313 (Red Hat {version}-23)"
     return script(path, f'[ "$1" = --version ] && echo "{banner}" || exec {program("g++")} "$@"')
 

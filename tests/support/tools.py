@@ -1,4 +1,4 @@
-"""Finds outside programs and libraries, skipping by name without them, and builds fixtures."""
+"""Finds programs and libraries, and builds fixtures. A test whose tool is missing is skipped, with the tool's name."""
 
 import atexit
 import csv
@@ -20,7 +20,7 @@ TOOLS = Path(os.environ.get("GPUSHIM_TEST_TOOLS", ROOT / "build" / "tools"))
 # It names the folder through which the processes of one pytest run share what they have compiled.
 BUILDS_VARIABLE = "GPUSHIM_TEST_BUILDS"
 
-# All that plain tests/run may count on.
+# The only tools that a test may use unless it is marked `full`.
 QUICK_TOOLS = {"g++", "gcc", "luajit", "nm", "nvcc", "ptxas", "python3", "readelf", "newest-headers"}
 running_quick_test = False
 
@@ -54,7 +54,7 @@ def program(name):
 
 
 def give_away(path):
-    """Makes it another user's. A link is not followed."""
+    """Gives the file to another user. A link is not followed."""
     if os.geteuid() != 0:
         pytest.skip("only root can give a file away")
     os.lchown(path, 4242, 4242)
@@ -119,12 +119,12 @@ def _compile_or_copy(command, target):
 
 
 def with_internals(name):
-    """A C++ fixture that calls gpushim's own rules."""
+    """Builds a C++ fixture that is linked with gpushim's static libraries."""
     layers = [ROOT / f"build/cmake/libgpushim_{layer}.a" for layer in ["explain", "evidence", "common"]]
     return build(name, f"{name}.cpp", *layers, "-Wl,--gc-sections", "-ldl", "-pthread")
 
 
 def linking(library):
-    """The flags that make a fixture need `library`, and find it again, even where LD_LIBRARY_PATH has a real driver."""
+    """Flags that link `library` with an RPATH, which wins over a real driver on LD_LIBRARY_PATH."""
     run_path = f"-Wl,--disable-new-dtags,-rpath,{Path(library).parent}"
     return ("-Wl,--no-as-needed", library, run_path, "-Wl,--as-needed")
