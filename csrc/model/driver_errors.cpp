@@ -163,9 +163,13 @@ std::string_view obstacle_to_testing(Result result) {
                                         : "";
 }
 
-std::string describe(Result result) {
+std::string_view error_name(Result result) {
   const auto* row = std::ranges::find(rows, result, &Row::code);
-  return row == rows.end() ? cat(result) : cat(result, " (CUDA_ERROR_", row->name, ')');
+  return row == rows.end() ? "" : row->name;
+}
+
+std::string describe(Result result) {
+  return error_name(result).empty() ? cat(result) : cat(result, " (CUDA_ERROR_", error_name(result), ')');
 }
 
 }  // namespace gpushim::driver

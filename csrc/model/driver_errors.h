@@ -59,6 +59,8 @@ bool means_hardware(Result result);
 bool means_kernel_erred(Result result);
 // Why a GPU that may well be sound cannot be tested, or empty.
 std::string_view obstacle_to_testing(Result result);
+// "UNKNOWN" for CUDA_ERROR_UNKNOWN. Empty for a code that is not in the table.
+std::string_view error_name(Result result);
 // Such as "999 (CUDA_ERROR_UNKNOWN)". The driver's own function for this fails when the driver is broken.
 std::string describe(Result result);
 

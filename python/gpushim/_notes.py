@@ -15,7 +15,7 @@ MAX_NOTES = 5
 MAX_LINKED_EXCEPTIONS = 64
 MAX_MESSAGE = 1 << 14
 
-# Their messages quote the program's own names, which may be anything.
+# These exceptions quote the program's own names, which may be anything.
 QUOTING_NAMES = (AttributeError, FileNotFoundError, KeyError, ModuleNotFoundError, NameError, SyntaxError)
 
 # The patterns below are matched against _words(), so that one of them covers "no CUDA-capable device",
@@ -28,8 +28,8 @@ BAD_IMAGE = {"no-kernel-image", "ptx-too-new", "jit-disabled", "invalid-image", 
 
 
 class Event:
-    """Something that can go wrong, and the findings that explain it. Even a note is shown then: programs probe for a
-    GPU and recover from failed allocations all the time, but one that did not recover is owed the cause."""
+    """A kind of failure that an exception can report, and the findings that explain it. Those are shown even if they
+    are only notes: they were recorded quietly in case the program recovered, but it did not."""
 
     def __init__(
         self, findings: set[str], errors: tuple[int, ...], plain: str, vague: str = "", *, exclusive: bool = False
@@ -40,11 +40,11 @@ class Event:
         self.vague = vague  # words that count only within an error of CUDA's
         self.exclusive = exclusive  # no other finding explains it
 
-    def is_told_in(self, words: str) -> bool:
+    def is_reported_in(self, words: str) -> bool:
         if re.search(self.plain, words):
             return True
-        told = _error_numbers(words).intersection(self.errors) or (self.vague and re.search(self.vague, words))
-        return bool(told and _is_cuda_error(words))
+        reported = _error_numbers(words).intersection(self.errors) or (self.vague and re.search(self.vague, words))
+        return bool(reported and _is_cuda_error(words))
 
 
 EVENTS = (
@@ -92,7 +92,7 @@ EVENTS = (
 )
 # How NVIDIA's libraries say that they lack code for this GPU. They do not pass on the driver's word for it.
 LIBRARY_CANNOT_RUN = r"execution failed|exec failed|arch mismatch|not compatible|unable to find (?:an engine|a valid)"
-# Warnings that can explain any other error, or why nothing else does.
+# Warnings that are shown with any CUDA error: one may cause it, and the other may have hidden its cause.
 RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
 
 
@@ -128,14 +128,14 @@ def _linked(error: Exception) -> Iterator[Exception]:
 
 def _related(error: Exception) -> list[Finding]:
     message = str(error)[:MAX_MESSAGE]
-    # Of any type, since frameworks raise the loader's words again as their own.
+    # The type does not matter, since frameworks wrap the loader's message in their own exceptions.
     if re.search(r"\.so(\.\d+)*: ", message) and (causes := _about_load(message, _asked_for(error, message))):
         return causes
     if isinstance(error, QUOTING_NAMES) or type(error).__module__ == "gpushim":
         return []
     # The type's module may be all that tells of a GPU, as in cupy.cuda.memory.OutOfMemoryError.
     words = _words(f"{type(error).__module__} {type(error).__name__} {message}")
-    events = [event for event in EVENTS if event.is_told_in(words)]
+    events = [event for event in EVENTS if event.is_reported_in(words)]
     return _about_cuda(words, events) if events or _is_cuda_error(words) or _library_that_failed(words) else []
 
 
@@ -218,9 +218,9 @@ def _about_cuda(words: str, events: list[Event]) -> list[Finding]:
     from ._live import report
 
     now = report()
-    loud = [each for each in now.findings if each.severity != "note"]
-    if any(each.code == "hardware-fault" for each in loud):
-        loud = [each for each in loud if each.code != "context-dead"]
+    printed = [each for each in now.findings if each.severity != "note"]
+    if any(each.code == "hardware-fault" for each in printed):
+        printed = [each for each in printed if each.code != "context-dead"]
     notes = [
         each
         for each in now.findings
@@ -229,30 +229,33 @@ def _about_cuda(words: str, events: list[Event]) -> list[Finding]:
     ]
     exclusive = next((event for event in events if event.exclusive), None)
     if exclusive:
-        found = [each for each in loud if each.code in exclusive.findings or _kept_cuda_from_starting(each)]
+        found = [each for each in printed if each.code in exclusive.findings or _kept_cuda_from_starting(each)]
     else:
-        found = [each for each in loud if each.severity == "error" or each.code in RELEVANT_WARNINGS]
-    owed = exclusive.findings if exclusive else {code for event in events for code in event.findings}
-    found += [each for each in notes if _explains(each, owed, words)]
+        found = [each for each in printed if each.severity == "error" or each.code in RELEVANT_WARNINGS]
+    wanted = exclusive.findings if exclusive else {code for event in events for code in event.findings}
+    found += [each for each in notes if _explains(each, wanted, words)]
     if not any(each.severity == "error" for each in found) and (library := _library_that_failed(words)):
         found += [each for each in notes if _is_gap_in(library, each)]
-    return found or [each for each in loud if each.code == "late-attach"]
+    return found or [each for each in printed if each.code == "late-attach"]
 
 
 def _kept_cuda_from_starting(finding: Finding) -> bool:
-    """Every later call then repeats that code, whose words may suggest another event, as "named symbol" does."""
+    """Every later call repeats its error code, whose text may read like another event, as "named symbol" does."""
     return finding.code in {"driver-mismatch", "stub-driver", "no-visible-device"} or (
         finding.details.get("call") == "cuInit" and finding.severity == "error"
     )
 
 
-def _explains(note: Finding, owed: set[str], words: str) -> bool:
+def _explains(note: Finding, wanted: set[str], words: str) -> bool:
     if note.code == "start-failed":
-        # The program may have got over it, so the exception must name the same error.
-        name = re.search(r"CUDA_ERROR_(\w+)", note.summary)
-        return note.details.get("error") in _error_numbers(words) or bool(name and _words(name[1]) in words)
-    # A note about an image is of code that has not been called.
-    return note.code in owed and note.code not in BAD_IMAGE
+        from . import _tools
+
+        # The program may have recovered from it, so the exception must name the same error.
+        error = note.details.get("error", 0)
+        name = _tools.driver_error_name(error)
+        return error in _error_numbers(words) or bool(name and _words(name) in words)
+    # A kernel image gets only a note when its code has not been called.
+    return note.code in wanted and note.code not in BAD_IMAGE
 
 
 def _is_gap_in(library: str, note: Finding) -> bool:

@@ -50,8 +50,8 @@ py::object take(const gpushim_value* root) {
   return convert(*root);
 }
 
-// A located fault ends the process with no traceback, so Python is to print its stacks. Not if something else already
-// handles SIGSEGV: a JVM or Julia takes that signal in healthy runs, and faulthandler would call it fatal.
+// With `locate`, a GPU fault aborts the process, so faulthandler is enabled to give a traceback. But not if SIGSEGV is
+// handled already: a JVM or Julia takes that signal in healthy runs, and faulthandler would call it fatal.
 py::object with_stacks_if_locating(py::object answer) {
   struct sigaction action {};
   if (answer.attr("get")("locate").is(py::bool_(true)) && sigaction(SIGSEGV, nullptr, &action) == 0 &&
@@ -61,9 +61,9 @@ py::object with_stacks_if_locating(py::object answer) {
   return answer;
 }
 
-// Gives what gpushim_configure does.
+// Loads the core, and returns the answer of gpushim_configure.
 py::object attach(const std::string& bundled_core) {
-  // A core that is already loaded answers to its soname, whatever its path or release.
+  // dlopen finds a core that is already loaded by its soname, whatever its path or release.
   core = dlopen("libgpushim.so", RTLD_LAZY | RTLD_NOLOAD);
   if (core == nullptr) core = dlopen(bundled_core.c_str(), RTLD_NOW);
   if (core == nullptr) throw py::import_error(dlerror());

@@ -1,4 +1,4 @@
-// gpushim._tools: csrc/tools and the rules, for Python. It neither links nor loads the core.
+// gpushim._tools: the code of csrc/commands, for Python. It neither links nor loads the core.
 
 #include <pybind11/pybind11.h>
 
@@ -11,6 +11,7 @@
 #include "commands/scan/fleet.h"
 #include "commands/scan/scan.h"
 #include "convert.h"
+#include "model/driver_errors.h"
 #include "model/findings/status.h"
 #include "model/nvidia_libraries.h"
 #include "packages/library_file.h"
@@ -102,7 +103,7 @@ Value runs_on(const Given& given) {
   if (!entry) throw UsageError(given[0].text() + " is not a name such as sm_90a or compute_80");
   const int gpu = static_cast<int>(given.at(1).number());
   const image::Fit own = fit(*entry, {gpu, std::nullopt});
-  // A build must not be faulted for a GPU from after this release if it has PTX, as NVIDIA advises.
+  // Plain PTX also runs on GPUs that are newer than gpushim's table.
   const bool is_forward =
       entry->kind == image::Kind::ptx && entry->variant == image::Variant::plain && entry->arch <= gpu;
   return is_usable(own) || (own == image::Fit::unknown && is_forward);
@@ -130,12 +131,13 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
     {"runs_on", runs_on},
     {"stamp", stamp},
     {"ignores", ignores},
+    {"driver_error_name",
+     [](const Given& given) -> Value { return driver::error_name(static_cast<int>(given.at(0).number())); }},
     {"libraries_named_in_errors",
      [](const Given& /*given*/) -> Value { return nvidia_stems_with(NvidiaLibrary::named_in_errors); }},
     {"exit_status",
-     [](const Given& given) -> Value {
-       return exit_status(given.at(0).text() == "true", given.at(1).text() == "true");
-     }},
+     [](const Given& given)
+         -> Value { return exit_status(given.at(0).text() == "true", given.at(1).text() == "true"); }},
     {"normalise_option", normalise_option},
     {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).text() == "true"); }},
     {"to_json", [](const Given& given) -> Value { return given.at(0).json(); }},
