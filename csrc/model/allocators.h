@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-namespace gpushim::sys {
+namespace gpushim {
 
 // "glibc", "jemalloc", "tcmalloc", "mimalloc" or "tbbmalloc", given a test of whether a library defines a symbol. Empty
 // for anything else, which may be an allocator or a mere wrapper, such as a profiler's.
@@ -24,4 +24,4 @@ std::string_view identify_allocator(Defines defines) {
   return {};
 }
 
-}  // namespace gpushim::sys
+}  // namespace gpushim

@@ -8,7 +8,7 @@
 namespace gpushim {
 namespace {
 
-// The first row that matches counts.
+// The first row that matches counts. A family's main library comes before its parts.
 constexpr auto nvidia_libraries = [] {
   using enum NvidiaLibrary::Trait;
   return std::to_array<NvidiaLibrary>({
@@ -89,6 +89,11 @@ std::vector<std::string_view> nvidia_stems_with(NvidiaLibrary::Trait trait) {
     if (row.has(trait)) stems.emplace_back(row.stem);
   }
   return stems;
+}
+
+std::string_view main_stem_of(std::string_view family) {
+  const auto* row = std::ranges::find(nvidia_libraries, family, &NvidiaLibrary::family);
+  return row != nvidia_libraries.end() ? row->stem : "";
 }
 
 bool is_in_checked_family(std::string_view path) { return nvidia_soname(path).family[0] != '\0'; }

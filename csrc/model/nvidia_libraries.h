@@ -35,6 +35,8 @@ NvidiaLibrary nvidia_library(std::string_view path);
 // The same, but only under NVIDIA's own name for the shared library. libnccl-net.so, for one, is somebody's plug-in.
 NvidiaLibrary nvidia_soname(std::string_view path);
 std::vector<std::string_view> nvidia_stems_with(NvidiaLibrary::Trait trait);
+// "cudnn" for the family "cuDNN".
+std::string_view main_stem_of(std::string_view family);
 
 // Whether mixed-libraries checks the file: it is part of cuDNN, cuBLAS, nvJitLink or NCCL.
 bool is_in_checked_family(std::string_view path);

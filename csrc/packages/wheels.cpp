@@ -4,16 +4,12 @@
 
 #include "base/files.h"
 #include "base/sha256.h"
-#include "base/text.h"
-#include "packages/library_file.h"
 
 namespace gpushim::sys {
 namespace {
 
-// Hashing one of NVIDIA's libraries takes seconds, so a larger file is told by its size wherever that is enough.
+// Hashing one of NVIDIA's libraries takes seconds, so a larger file is identified by its size if that is enough.
 constexpr size_t always_hashed_bytes = 4 << 20;
-
-std::string normalised(std::string_view name) { return join(split(lower(name), "-_."), "-"); }
 
 Claim claim_of(const Wheel& wheel, std::string_view rest) {
   const size_t comma = rest.rfind(',');
@@ -22,35 +18,21 @@ Claim claim_of(const Wheel& wheel, std::string_view rest) {
   return {wheel, std::string(hash.substr(0, hash.find('='))), std::string(trim(rest.substr(comma + 1)))};
 }
 
-}  // namespace
-
-std::string Wheel::normal_name() const { return normalised(name); }
-
-std::string Wheel::installer() const { return std::string(trim(CopiedFile(info + "/INSTALLER").bytes())); }
-
-std::vector<Wheel::Requirement> Wheel::requirements() const {
-  const CopiedFile metadata(info + "/METADATA");
-  std::vector<Requirement> found;
+Wheel with_metadata(Wheel wheel) {
+  wheel.installer = trim(CopiedFile(wheel.info + "/INSTALLER").bytes());
+  const CopiedFile metadata(wheel.info + "/METADATA");
   // As in `Requires-Dist: NAME[EXTRAS]==1.0; extra == "test"`. A description follows the first empty line.
   for (std::string_view line : split(metadata.bytes().substr(0, metadata.bytes().find("\n\n")), "\n")) {
     if (!take_prefix(line, "Requires-Dist:")) continue;
     const std::string_view wanted = trim(line.substr(0, line.find(';')));
-    found.push_back({normalised(wanted.substr(0, wanted.find_first_of(" [(<>=!~@"))),
-                     contains(wanted, "==") && !contains(wanted, "*"),
-                     contains(line.substr(std::min(line.find(';'), line.size())), "extra")});
+    wheel.requirements.push_back({normal_package_name(wanted.substr(0, wanted.find_first_of(" [(<>=!~@"))),
+                                  contains(wanted, "==") && !contains(wanted, "*"),
+                                  contains(line.substr(std::min(line.find(';'), line.size())), "extra")});
   }
-  return found;
+  return wheel;
 }
 
-std::optional<Wheel::Requirement> Wheel::requirement_on(const Wheel& other) const {
-  const std::string wanted = other.normal_name();
-  for (const Requirement& requirement : requirements()) {
-    if (requirement.name == wanted && !requirement.is_extra) return requirement;
-  }
-  return std::nullopt;
-}
-
-std::vector<Wheel> wheels_in(const std::string& site) {
+std::vector<Wheel> wheels_without_metadata(const std::string& site) {
   std::vector<Wheel> wheels;
   for (const std::string& entry : list_directory(site)) {
     const size_t dash = entry.rfind('-', entry.rfind('.'));
@@ -61,7 +43,15 @@ std::vector<Wheel> wheels_in(const std::string& site) {
   return wheels;
 }
 
-// It is CSV. Not by split(), which takes milliseconds over PyTorch's list.
+}  // namespace
+
+std::vector<Wheel> wheels_in(const std::string& site) {
+  std::vector<Wheel> wheels = wheels_without_metadata(site);
+  for (Wheel& wheel : wheels) wheel = with_metadata(wheel);
+  return wheels;
+}
+
+// A RECORD is CSV. This avoids split(), which takes milliseconds over PyTorch's.
 RecordRow take_record_row(std::string_view& record) {
   std::string_view row = record.substr(0, record.find('\n'));
   record.remove_prefix(std::min(row.size() + 1, record.size()));
@@ -72,11 +62,14 @@ RecordRow take_record_row(std::string_view& record) {
 
 std::map<std::string, Claims> claims_in(const std::string& site, const std::function<bool(std::string_view)>& wanted) {
   std::map<std::string, Claims> claims;
-  for (const Wheel& wheel : wheels_in(site)) {
-    const CopiedFile file(wheel.info + "/RECORD");
+  for (const Wheel& named : wheels_without_metadata(site)) {
+    const CopiedFile file(named.info + "/RECORD");
+    std::optional<Wheel> wheel;
     for (Bytes record = file.bytes(); !record.empty();) {
       const RecordRow row = take_record_row(record);
-      if (wanted(row.path)) claims[cat(site, '/', row.path)].push_back(claim_of(wheel, row.rest));
+      if (!wanted(row.path)) continue;
+      if (!wheel) wheel = with_metadata(named);
+      claims[cat(site, '/', row.path)].push_back(claim_of(*wheel, row.rest));
     }
   }
   return claims;
@@ -112,7 +105,7 @@ std::optional<SharedFile> settle_claims(const std::string& path, const Claims& c
   const auto present = std::ranges::find(fitting, hash, &Claim::hash);
   if (present == fitting.end()) return std::nullopt;
 
-  SharedFile shared{path, present->wheel, {}};
+  SharedFile shared{present->wheel, {}};
   for (const Claim& claim : known) {
     if (claim.hash != hash) shared.displaced.push_back(claim.wheel);
   }

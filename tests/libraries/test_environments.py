@@ -96,7 +96,7 @@ def test_a_shared_path_is_not_blamed_without_a_sign_that_the_lost_file_would_ser
     requires = ["nvidia-nccl-cu12==2.27.3; platform_system == 'Linux'"] * (why == "the older is required")
     finding = refusal(site, nccl_user(site, "ncclOfTheFuture", requires))
     assert finding["help"] == "install the NCCL release that libapp.so was built for"
-    assert finding["details"]["won"].endswith("(2.32.3)" if why == "the newer is there" else "(2.27.3)")
+    assert finding["details"]["winner_release"] == ("2.32.3" if why == "the newer is there" else "2.27.3")
     assert doctor(site) == []
 
 

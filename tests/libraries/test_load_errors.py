@@ -73,7 +73,8 @@ def test_an_older_libstdcxx_that_came_first(tmp_path):
     finding = refusal("missing-symbol", modern, "--after", early)
     details = finding["details"]
     assert (details["needs"], details["where"]) == ("GLIBCXX_3.4.32", str(newer))
-    assert re.fullmatch(rf"{re.escape(str(older))} \(up to GLIBCXX_3.4.\d\d\)", details["won"])
+    assert details["winner"] == str(older)
+    assert re.fullmatch(r"GLIBCXX_3.4.\d\d", details["newest_version"])
     assert str(early) in details["why"]
     assert_loads(modern, "--after", early, **setting_in(finding))
 
@@ -130,7 +131,7 @@ def test_a_symbol_in_a_shadowed_copy(tmp_path):
     stale = library(tmp_path / "stale/libdep.so.1", defining("old_call"))
     app = library(tmp_path / "app/libapp.so", calling("new_call"), links=[own], run_path="$ORIGIN")
     finding = refusal("missing-symbol", app, LD_LIBRARY_PATH=stale.parent)
-    assert (finding["details"]["won"], finding["details"]["lost"]) == (str(stale), str(own))
+    assert (finding["details"]["winner"], finding["details"]["loser"]) == (str(stale), str(own))
     assert finding["help"] == f"remove {stale.parent} from LD_LIBRARY_PATH"
     assert_loads(app)
 

@@ -61,8 +61,9 @@ def test_a_system_cuda_gives_cusparse_an_older_nvjitlink(site):
     for finding in found:
         details = finding["details"]
         assert (details["file"], details["symbol"]) == (str(cusparse), "__nvJitLinkCreate_12_4")
-        assert details["won"] == f"{older} (12.1.105)"
-        assert details["lost"] == f"{site}/nvidia/nvjitlink/lib/libnvJitLink.so.12 (12.4.127)"
+        assert (details["winner"], details["winner_release"]) == (str(older), "12.1.105")
+        assert details["loser"] == f"{site}/nvidia/nvjitlink/lib/libnvJitLink.so.12"
+        assert details["loser_release"] == "12.4.127"
         assert finding["help"] == f"remove {older.parent}/ from LD_LIBRARY_PATH"
     assert live(cusparse) == doctors(site) == []
 
@@ -91,9 +92,11 @@ def test_cudnn_finds_its_parts_in_another_install(site, tmp_path, release):
     [first] = live(own / "libcudnn.so.9", LD_LIBRARY_PATH=other)
     [second] = doctors(site, LD_LIBRARY_PATH=other)
     for finding in (first, second):
-        assert finding["details"]["won"] == f"{other}/libcudnn_graph.so.9" + (f" ({release})" if release else "")
-        assert finding["details"]["lost"] == f"{own}/libcudnn_graph.so.9 (9.1.0)"
-        assert finding["details"]["path_entry"] == str(other)
+        details = finding["details"]
+        assert (details["winner"], details.get("winner_release")) == (f"{other}/libcudnn_graph.so.9", release)
+        assert (details["loser"], details["loser_release"]) == (f"{own}/libcudnn_graph.so.9", "9.1.0")
+        assert details["path_entry"] == str(other)
+        assert not {"won", "lost"} & details.keys()
         assert ("likely" in finding["summary"]) == (release is None)
 
 
@@ -130,7 +133,8 @@ def test_cublas_gets_another_releases_lt(site, tmp_path):
     record(site, "nvidia_cublas_cu12", "12.8.4.1", "nvidia/cublas")
     other = library(tmp_path / "cuda/libcublasLt.so.12.1.3.1", defining("older"), soname=own.name)
     [finding] = live(cublas, LD_PRELOAD=other)
-    assert (finding["details"]["won"], finding["details"]["family"]) == (f"{other} (12.1.3)", "cuBLAS")
+    details = finding["details"]
+    assert (details["winner"], details["winner_release"], details["family"]) == (str(other), "12.1.3", "cuBLAS")
     assert finding["help"] == f"remove {other} from LD_PRELOAD"
     assert live(cublas) == []
 

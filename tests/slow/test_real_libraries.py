@@ -40,8 +40,8 @@ def test_doctor_foresees_the_cudnn_parts_that_a_process_really_gets(site):
     assert result.stdout == "91300\n"
     [foreseen] = problems(cli("doctor", "--json", **variables))
     for finding in (result.only("mixed-libraries"), foreseen):
-        assert finding["details"]["won"].endswith("(9.13.0)")
-        assert finding["details"]["lost"].endswith("(9.19.0)")
+        assert finding["details"]["winner_release"] == "9.13.0"
+        assert finding["details"]["loser_release"] == "9.19.0"
         assert finding["help"] == f"remove {other} from LD_LIBRARY_PATH"
 
 

@@ -22,6 +22,24 @@ TEST(Finding, ReadsAsAHeadlineDetailsAndOneFix) {
             "  help:    rebuild it\n");
 }
 
+std::string lines_for(Code code, Fields details) {
+  const std::string text = render(to_record({code, Severity::error, "", "", std::move(details)}));
+  return text.substr(text.find('\n') + 1);
+}
+
+TEST(Finding, AnOldLogsWonAndLostArePrintedAsTheyWereStored) {
+  Fields details = {{"winner", "/a"}, {"loser", "/b"}, {"loser_release", "9.1.0"}};
+  EXPECT_EQ(lines_for("mixed-libraries", details), "  won:     /a\n  lost:    /b (9.1.0)\n");
+  details.insert(details.end(), {{"won", "/a (1)"}, {"lost", "/b (2)"}});
+  EXPECT_EQ(lines_for("mixed-libraries", details), "  won:     /a (1)\n  lost:    /b (2)\n");
+}
+
+TEST(Finding, AKernelFaultDoesNotRepeatTheKernelOfItsHeadline) {
+  EXPECT_EQ(lines_for("kernel-fault", {{"kernel", "k"}}), "");
+  EXPECT_EQ(lines_for("kernel-fault", {{"kernel", "k"}, {"signature", "k<2>"}}), "  kernel:  k<2>\n");
+  EXPECT_EQ(lines_for("context-dead", {{"kernel", "k"}}), "  kernel:  k\n");
+}
+
 TEST(Finding, NeverTakesMoreThanTenLines) {
   Finding finding{"invalid-image", Severity::error, "a\nb", std::string(100000, 'x')};
   for (const char* name : {"file", "kernel", "symbol", "has", "found", "needs", "won", "lost", "why", "evidence"}) {

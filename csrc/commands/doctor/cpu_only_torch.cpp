@@ -19,13 +19,13 @@ std::string_view torch_index_for(const Probe& machine) {
 }
 
 std::string how_to_get_cuda_torch(const Installed& installed, const Probe& machine) {
-  const auto torch = std::ranges::find(installed.wheels, "torch", &sys::Wheel::name);
-  const std::string installer = torch != installed.wheels.end() ? torch->installer() : "";
+  const auto torch = std::ranges::find(installed.wheels, "torch", &Wheel::name);
+  const std::string installer = torch != installed.wheels.end() ? torch->installer : "";
   if (installer == "conda") return "run `conda install -c conda-forge pytorch-gpu`";
   // These are built for one PyTorch, and must change with it.
   Paths names = {"torch"};
   for (const std::string name : {"torchvision", "torchaudio"}) {
-    if (std::ranges::count(installed.wheels, name, &sys::Wheel::name) != 0) names.push_back(name);
+    if (std::ranges::count(installed.wheels, name, &Wheel::name) != 0) names.push_back(name);
   }
   return cat("run `", installer == "uv" ? "uv pip install --reinstall " : "pip install --force-reinstall ",
              join(names, " "), " --index-url https://download.pytorch.org/whl/", torch_index_for(machine), '`');
@@ -40,8 +40,7 @@ std::optional<Finding> find_cpu_only_torch(const Installed& installed, const Pro
   }
   // JAX's and TensorFlow's users choose this build for its data loaders, since it brings no second set of CUDA wheels.
   const auto has_wheel = [&](std::string_view start) {
-    return std::ranges::any_of(installed.wheels,
-                               [&](const sys::Wheel& wheel) { return wheel.name.starts_with(start); });
+    return std::ranges::any_of(installed.wheels, [&](const Wheel& wheel) { return wheel.name.starts_with(start); });
   };
   const bool is_likely_meant = has_wheel("jax_cuda") || (has_wheel("tensorflow") && has_wheel("nvidia_cudnn"));
   return Finding{"cpu-only-build",

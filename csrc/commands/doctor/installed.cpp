@@ -7,14 +7,13 @@
 #include "base/pattern.h"
 #include "base/text.h"
 #include "explain/libraries/causes.h"
-#include "packages/library_file.h"
 
 namespace gpushim::commands {
 namespace {
 
 constexpr size_t max_source_entries = 4000;
 
-// Packages load libraries near their top, so the search goes breadth first and stops early.
+// Code that loads libraries is usually near the top of a package, so the search goes breadth first and stops early.
 bool any_source_of(const InstalledPackage& package, const std::function<bool(std::string_view text)>& test) {
   std::set<std::string> tops;
   for (const InstalledLibrary& library : package.libraries) {
@@ -36,7 +35,7 @@ bool any_source_of(const InstalledPackage& package, const std::function<bool(std
 
 }  // namespace
 
-bool InstalledPackage::loads_by_hand(std::initializer_list<std::string_view> words) const {
+bool InstalledPackage::loads_from_python(std::initializer_list<std::string_view> words) const {
   return any_source_of(*this, [&](std::string_view text) {
     const auto is_in = [](std::string_view whole) {
       return [whole](std::string_view part) { return contains(whole, part); };
@@ -61,15 +60,16 @@ Installed::Installed(Context& context, const Python& python, const Probe& machin
       by_torch(by_torch),
       has_gpu(!machine.devices.empty()),
       context_(context),
-      files_(packaged_libraries(python.package_directories)) {
+      disk_(python.package_directories, python.prefixes) {
   for (const std::string& site : python.package_directories) {
-    for (const sys::Wheel& wheel : sys::wheels_in(site)) wheels.push_back(wheel);
+    for (const Wheel& wheel : sys::wheels_in(site)) wheels.push_back(wheel);
     listed.merge(sys::claims_in(site, [](std::string_view path) { return contains(file_name(path), ".so"); }));
   }
-  if (!files_.is_complete) return;
+  Paths& files = disk_.search.packaged_libraries();
+  if (!is_complete()) return;
 
   std::map<std::string, InstalledPackage> by_place;
-  for (const std::string& path : files_.paths) {
+  for (const std::string& path : files) {
     context.heartbeat();
     const sys::LibraryFile file(path);
     if (file.error() || !file.is_for_this_processor()) continue;
@@ -83,18 +83,16 @@ Installed::Installed(Context& context, const Python& python, const Probe& machin
     package.wheel = wheel;
     const auto needed = file.linkage().needed();
     package.libraries.push_back({path, relative, {needed.begin(), needed.end()}, file.bytes().size()});
-    for (const std::string& directory : file.run_directories()) {
-      if (std::ranges::count(package.run_directories, directory) == 0) package.run_directories.push_back(directory);
-    }
+    for (const std::string& directory : file.run_directories()) add_once(package.run_directories, directory);
   }
   for (auto& [place, package] : by_place) {
     // Python never imports a second copy of a package, from later on its path.
-    const auto first = std::ranges::find(wheels, package.name, &sys::Wheel::name);
+    const auto first = std::ranges::find(wheels, package.name, &Wheel::name);
     if (!package.wheel || first == wheels.end() || directory_name(first->info) == directory_name(place))
       packages.push_back(std::move(package));
   }
   // A copy may lie deeper than the search went.
-  for (const auto& [path, claims] : listed) files_.paths.push_back(path);
+  for (const auto& [path, claims] : listed) files.push_back(path);
 }
 
 Paths Installed::unreachable(const std::string& user, const Paths& names) const {
@@ -109,22 +107,13 @@ Paths Installed::unreachable(const std::string& user, const Paths& names) const 
 }
 
 std::string Installed::copy_of(const std::string& name, const std::string& user) const {
-  const Paths copies = find_copies(context_, {name}, user, files_);
-  const auto found = std::ranges::find(copies, name, file_name);
-  return found != copies.end() ? *found : "";
+  return first_of(disk_.find_copies({name}, user), [&](const std::string& copy) { return file_name(copy) == name; });
 }
 
-Finding Installed::explain_missing(const std::string& user, const std::string& name) const {
-  rules::LoadFailure failure{
-      {rules::Complaint::Kind::missing_library, "", name}, user, python.executable, "", {}, {user}};
-  failure.find_copies = [&](const Paths& prefixes, const std::string& near) {
-    return find_copies(context_, prefixes, near, files_);
-  };
-  failure.site_of = [&](const std::string& file) { return site_of(file); };
-  failure.sites = python.package_directories;
-  Finding finding = rules::explain_load_failure(failure);
-  finding.severity = Severity::warning;  // jobs that leave this package alone are not affected
-  return finding;
+Finding Installed::explain_missing(const std::string& user, const std::string& name, Severity severity) const {
+  const rules::Complaint complaint{rules::Complaint::Kind::missing_library, "", name};
+  return rules::explain_load_failure(
+      {.disk = disk_, .complaint = complaint, .path = user, .files = {user}, .severity = severity});
 }
 
 // The innermost, since one site may hold another.

@@ -3,6 +3,7 @@
 
 #include "commands/children/probe.h"
 #include "commands/load/libraries.h"
+#include "packages/real_disk.h"
 #include "packages/wheels.h"
 
 namespace gpushim::commands {
@@ -17,13 +18,13 @@ struct InstalledLibrary {
 // What one wheel installed, or else one directory of a site.
 struct InstalledPackage {
   std::string name = {};
-  std::optional<sys::Wheel> wheel = {};
+  std::optional<Wheel> wheel = {};
   std::vector<InstalledLibrary> libraries = {};
   // Of all its libraries, since one that is loaded first may bring in what another needs.
   Paths run_directories = {};
 
-  // Whether one of its Python files loads libraries by hand, and has one of `words`, which are in lower case.
-  [[nodiscard]] bool loads_by_hand(std::initializer_list<std::string_view> words) const;
+  // Whether one of its Python files loads libraries, as with ctypes, and has one of the lower-case `words`.
+  [[nodiscard]] bool loads_from_python(std::initializer_list<std::string_view> words) const;
   // Whether one of its Python files imports PyTorch, which loads NVIDIA's wheels.
   [[nodiscard]] bool imports_torch() const;
   // Whether that file is in one of `run_directories`.
@@ -41,14 +42,14 @@ class Installed {
   // A copy of that name, in a package or else in a usual place. Empty when there is none.
   [[nodiscard]] std::string copy_of(const std::string& name, const std::string& user) const;
   [[nodiscard]] bool is_in_a_package(std::string_view path) const { return !site_of(path).empty(); }
-  [[nodiscard]] bool is_complete() const { return files_.is_complete; }
-  // The warning that `user` does not get `name`.
-  [[nodiscard]] Finding explain_missing(const std::string& user, const std::string& name) const;
+  [[nodiscard]] bool is_complete() const { return !disk_.search.timed_out(); }
+  // Why `user` does not get `name`. Never make it an error: a job that does not use this package is not affected.
+  [[nodiscard]] Finding explain_missing(const std::string& user, const std::string& name, Severity severity) const;
 
   const Python& python;
   const Trace& by_torch;
   const bool has_gpu;
-  std::vector<sys::Wheel> wheels;
+  std::vector<Wheel> wheels;
   std::map<std::string, sys::Claims> listed;  // the libraries in their RECORDs, by path
   std::vector<InstalledPackage> packages;     // none when the search for libraries did not finish
 
@@ -56,14 +57,14 @@ class Installed {
   [[nodiscard]] std::string site_of(std::string_view path) const;
 
   Context& context_;
-  PackagedLibraries files_;
+  sys::RealDisk disk_;
 };
 
 // Whether the name of a package or a file says that it is for NVIDIA's GPUs.
 bool is_named_for_gpu(std::string_view name);
 
 // The names that cuDNN gives to dlopen, which include parts that its own install may lack.
-Paths parts_opened_by(const std::string& front);
+Paths parts_opened_by(const std::string& cudnn);
 
 // For each package's cuDNN, and any other among the files that a process would get.
 std::vector<Finding> find_lost_cudnn_parts(const Installed& installed, const Paths& chosen);

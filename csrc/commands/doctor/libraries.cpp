@@ -10,17 +10,17 @@
 #include "commands/doctor/installed.h"
 #include "commands/load/load.h"
 #include "explain/libraries/mixed_libraries.h"
+#include "explain/libraries/overwritten.h"
 #include "model/nvidia_libraries.h"
-#include "packages/library_file.h"
 
 namespace gpushim::commands {
 namespace {
 
-bool is_front_library(std::string_view name) {
+bool is_entry_point(std::string_view name) {
   return nvidia_soname(name).has(NvidiaLibrary::entry_point) && name == soname_of(name) && contains(name, ".so.");
 }
 
-Paths installed_fronts(const Python* python) {
+Paths installed_entry_points(const Python* python) {
   Paths directories;
   if (python != nullptr) {
     if (!python->torch.empty()) directories.push_back(python->torch + "/lib");
@@ -31,54 +31,53 @@ Paths installed_fronts(const Python* python) {
     }
     directories.push_back(python->prefixes.at(0) + "/lib");
   }
-  for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
-  Paths fronts;
+  for (const std::string& entry : sys::directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
+  Paths libraries;
   for (const std::string& directory : directories) {
     for (const std::string& name : sys::list_directory(directory)) {
-      if (is_front_library(name)) fronts.push_back(cat(directory, '/', name));
+      if (is_entry_point(name)) libraries.push_back(cat(directory, '/', name));
     }
   }
-  return fronts;
+  return libraries;
 }
 
 // Those in the loader's cache, which an environment without copies of its own gets.
-Paths systems_fronts(Context& context) {
+Paths system_entry_points(Context& context) {
   std::string ldconfig = find_program("ldconfig");
   if (ldconfig.empty()) ldconfig = "/sbin/ldconfig";
   if (!sys::exists(ldconfig)) return {};
   const Outcome listing = run_child(context, {ldconfig, "-p"}, {.timeout = 10});
   if (!listing.status) throw std::runtime_error("`ldconfig -p` ran out of time");
-  Paths fronts;
+  Paths libraries;
   for (const std::string_view line : split(listing.out, "\n")) {
     const std::string path(contains(line, " => ") ? line.substr(line.find(" => ") + 4) : "");
-    if (is_front_library(file_name(path)) && sys::LibraryFile(path).is_for_this_processor()) fronts.push_back(path);
+    if (is_entry_point(file_name(path)) && sys::LibraryFile(path).is_for_this_processor()) libraries.push_back(path);
   }
-  return fronts;
+  return libraries;
 }
 
-// Adds the other installed libraries to `chosen` first.
+// First adds to `chosen` what the loader would choose for the other installed CUDA libraries.
 std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
-  Paths fronts = installed_fronts(context.python());
-  if (fronts.empty()) fronts = systems_fronts(context);
+  Paths libraries = installed_entry_points(context.python());
+  if (libraries.empty()) libraries = system_entry_points(context);
   std::set<std::string_view> traced;
-  for (const std::string& front : fronts) {
-    const std::string earlier = chosen.file_of(file_name(front));
+  for (const std::string& library : libraries) {
+    const std::string earlier = chosen.file_of(file_name(library));
     // cuDNN opens its parts later, so it is traced even if it has been chosen already.
-    const std::string& path = earlier.empty() ? front : earlier;
-    if (!traced.insert(file_name(front)).second) continue;
+    const std::string& path = earlier.empty() ? library : earlier;
+    if (!traced.insert(file_name(library)).second) continue;
     const Paths parts = parts_opened_by(path);
     if (parts.empty() && !earlier.empty()) continue;
     for (const auto& [name, file] : whole_trace(context, path, parts).found) chosen.add(name, file);
   }
-  return rules::find_mixed_libraries(chosen.files(), Severity::error);
+  return rules::find_mixed_libraries(sys::RealDisk(), chosen.files(), Severity::error);
 }
 
 // Whether both have one cause, and so one fix.
 bool has_same_cause(const Finding& one, const Finding& other) {
-  const auto agree_on = [&](std::string_view name) {
-    return !one.detail(name).empty() && one.detail(name) == other.detail(name);
-  };
-  return agree_on("overwritten") || (one.help == other.help && (agree_on("needs") || one.help.starts_with("run ")));
+  const std::string wheel = rules::damaged_wheel(one), needs = one.detail("needs");
+  return (!wheel.empty() && wheel == rules::damaged_wheel(other)) ||
+         (!needs.empty() && needs == other.detail("needs") && one.help == other.help);
 }
 
 void check_packages(const Installed& installed, const Probe& machine, const Trace& chosen,
@@ -112,7 +111,7 @@ Check check_libraries(Context& context, const Probe& machine, double timeout) {
   const bool has_torch = !chosen.found.empty();
   Trace by_torch = chosen;
   Check check{"", find_conflicts(context, chosen)};
-  // PyTorch loads some libraries by path to get round such conflicts. Only its import, which is slow, tells.
+  // PyTorch loads some libraries by path, which may avoid the conflict. Only a real import shows that, and it is slow.
   if (has_torch && (troubled || !check.findings.empty())) {
     const LoadResult real = load(context, {.targets = {"torch"}, .timeout = std::min(2 * timeout, max_timeout)});
     if (real.timed_out) throw std::runtime_error("`import torch` ran out of time; raise --timeout");
@@ -142,12 +141,13 @@ Check check_libraries(Context& context, const Probe& machine, double timeout) {
     check.findings.push_back(not_checked("the Python environment was not checked: " + context.python_failure(),
                                          "repair that Python, or put another first on PATH"));
   }
-  std::set<std::string> fronts;
+  std::set<std::string> libraries;
   for (const auto& [name, file] : chosen.found) {
-    if (is_front_library(name)) fronts.insert(name);
+    if (is_entry_point(name)) libraries.insert(name);
   }
-  check.summary.insert(
-      0, fronts.empty() ? "no cuDNN, cuBLAS or cuSPARSE is in this environment or on the library path" : join(fronts));
+  check.summary.insert(0, libraries.empty()
+                              ? "no cuDNN, cuBLAS or cuSPARSE is in this environment or on the library path"
+                              : join(libraries));
   return check;
 }
 

@@ -1,5 +1,5 @@
 // GPU libraries that two wheels install at one path. That is often harmless, as when a newer NCCL replaces an older, so
-// it is a warning only where the lesser file has won.
+// it is a warning only if the file that was lost is the newer one, or the build for GPUs.
 
 #include "explain/libraries/overwritten.h"
 
@@ -12,10 +12,10 @@
 namespace gpushim::commands {
 namespace {
 
-bool is_pinned(const Installed& installed, const sys::Wheel& wheel) {
-  return std::ranges::any_of(installed.wheels, [&](const sys::Wheel& other) {
-    const auto requirement = other.requirement_on(wheel);
-    return requirement && requirement->is_pinned;
+bool is_pinned(const Installed& installed, const Wheel& wheel) {
+  return std::ranges::any_of(installed.wheels, [&](const Wheel& other) {
+    const auto* requirement = other.requirement_on(wheel);
+    return requirement != nullptr && requirement->is_pinned;
   });
 }
 
@@ -25,17 +25,19 @@ std::optional<Finding> judge_overwrite(const Installed& installed, const rules::
   const bool lost_gpu = (is_named_for_gpu(lost.name) && !is_named_for_gpu(present.name)) ||
                         present.normal_name() == lost.normal_name() + "-cpu";
   if (!lost_gpu && !is_named_for_gpu(lost.name)) return std::nullopt;
-  Finding finding{"mixed-libraries", Severity::note, overwrite.event(), overwrite.help(), overwrite.details()};
-  finding.details.insert(finding.details.begin(), {{"file", path}, {"package", present.label()}});
+  Fields details = overwrite.details();
+  details.insert(details.begin(), {{"file", path}, {"package", present.label()}});
+  const auto finding = [&](Severity severity, std::string_view ending, std::string help) {
+    return Finding{"mixed-libraries", severity, cat(overwrite.event(), ending), std::move(help), details};
+  };
   if (lost_gpu && lost.normal_name().starts_with(present.normal_name().substr(0, present.normal_name().find('-')))) {
-    finding.summary += ", which is the build for GPUs";
-    finding.help = cat("run `", rules::uninstall_command(present), " && ", rules::reinstall_command(lost), '`');
-    if (installed.has_gpu) finding.severity = Severity::warning;
-  } else if (rules::is_newer(lost, present) && (!is_pinned(installed, present) || is_pinned(installed, lost))) {
-    finding.summary += ", which is newer";
-    finding.severity = Severity::warning;
+    return finding(installed.has_gpu ? Severity::warning : Severity::note, ", which is the build for GPUs",
+                   cat("run `", rules::uninstall_command(present), " && ", rules::reinstall_command(lost), '`'));
   }
-  return finding;
+  if (rules::is_newer(lost, present) && (!is_pinned(installed, present) || is_pinned(installed, lost))) {
+    return finding(Severity::warning, ", which is newer", overwrite.help());
+  }
+  return finding(Severity::note, "", overwrite.help());
 }
 
 }  // namespace
@@ -49,7 +51,7 @@ std::vector<Finding> find_overwritten_libraries(const Installed& installed) {
     };
     const auto shared =
         claims.size() > 1 && std::ranges::any_of(claims, is_for_gpu) ? sys::settle_claims(path, claims) : std::nullopt;
-    for (const sys::Wheel& lost : shared ? shared->displaced : std::vector<sys::Wheel>()) {
+    for (const Wheel& lost : shared ? shared->displaced : std::vector<Wheel>()) {
       // An upgrade may leave the old release's RECORD behind.
       if (lost.normal_name() == shared->present.normal_name() || !pairs.emplace(shared->present.info, lost.info).second)
         continue;

@@ -2,7 +2,7 @@
 //
 // Healthy packages are full of files that cannot load: a plug-in for TensorRT, or one library for each CUDA release. So
 // only a package's main GPU library is judged, which is the largest that links CUDA, and any of its variants may serve.
-// And what the loader does not find, many packages load by path from NVIDIA's wheels before it is needed.
+// A library that the loader cannot find may be no fault either: many packages load it by path from NVIDIA's wheels.
 
 #include <algorithm>
 #include <set>
@@ -10,13 +10,14 @@
 #include "base/text.h"
 #include "commands/doctor/installed.h"
 #include "commands/load/libraries.h"
+#include "explain/libraries/overwritten.h"
 #include "model/images/builder.h"
 #include "model/nvidia_libraries.h"
 
 namespace gpushim::commands {
 namespace {
 
-// Deeper ones are plug-ins and tools.
+// Libraries in deeper directories are plug-ins and tools.
 constexpr int max_main_depth = 3;
 // A file that is so many times smaller than the package's largest is an accessory, such as Arrow's libarrow_cuda.
 constexpr size_t accessory_ratio = 10;
@@ -53,7 +54,7 @@ bool links_torch(const InstalledPackage& package) {
   });
 }
 
-// A wheel of bare libraries, laid out for others to link, leaves it to them to load what those need.
+// A wheel that holds only libraries for other packages to link. Those packages load its dependencies.
 bool holds_bare_libraries(const InstalledPackage& package) {
   return std::ranges::all_of(package.libraries, [](const InstalledLibrary& library) {
     return (contains(library.relative, "/lib/") || contains(library.relative, "/lib64/")) &&
@@ -64,12 +65,12 @@ bool holds_bare_libraries(const InstalledPackage& package) {
 // A sign that it, or a package that it uses, loads libraries from other packages by path.
 bool reaches_into_packages(const InstalledPackage& package) {
   if (holds_bare_libraries(package) || links_torch(package)) return true;
-  for (const auto& requirement :
-       package.wheel ? package.wheel->requirements() : std::vector<sys::Wheel::Requirement>()) {
+  const Wheel wheel = package.wheel.value_or(Wheel());
+  for (const auto& requirement : wheel.requirements) {
     const bool holds_code = !requirement.name.starts_with("nvidia-") && requirement.name != "cuda-toolkit";
     if (holds_code && (requirement.name == "torch" || is_named_for_gpu(requirement.name))) return true;
   }
-  return package.loads_by_hand({""}) || package.imports_torch();
+  return package.loads_from_python({""}) || package.imports_torch();
 }
 
 class Needs {
@@ -87,13 +88,13 @@ class Needs {
       if (unmet.empty()) return std::nullopt;
       if (nearest == nullptr || unmet.size() <= fewest.size()) std::tie(nearest, fewest) = std::pair(&variant, unmet);
     }
-    Finding finding = installed_.explain_missing(nearest->path, fewest[0]);
+    const Severity severity = may_be_harmless(*nearest, fewest) ? Severity::note : Severity::warning;
+    Finding finding = installed_.explain_missing(nearest->path, fewest[0], severity);
     set_field(finding.details, {"needs", fewest});
     if (const std::string wheel = absent_requirement(fewest[0]);
-        !wheel.empty() && finding.detail("why").empty() && finding.detail("where").empty()) {
+        !wheel.empty() && rules::damaged_wheel(finding).empty() && finding.detail("where").empty()) {
       finding.help = cat("install ", wheel, ", which ", package_.wheel->label(), " requires");
     }
-    if (may_be_harmless(*nearest, fewest)) finding.severity = Severity::note;
     return finding;
   }
 
@@ -103,9 +104,9 @@ class Needs {
     if (!package_.wheel) return {};
     const NvidiaLibrary row = nvidia_soname(library);
     const std::string word = row.wheel[0] != '\0' ? row.wheel : lower(split(row.stem, "_*")[0]);
-    for (const auto& [name, is_pinned, is_extra] : package_.wheel->requirements()) {
+    for (const auto& [name, is_pinned, is_extra] : package_.wheel->requirements) {
       if (is_extra || !name.starts_with("nvidia-") || !contains(name, word)) continue;
-      if (std::ranges::count(installed_.wheels, name, &sys::Wheel::normal_name) == 0) return name;
+      if (std::ranges::count(installed_.wheels, name, &Wheel::normal_name) == 0) return name;
     }
     return {};
   }
@@ -115,7 +116,7 @@ class Needs {
     const std::string copy = installed_.copy_of(name, user);
     if (copy.empty()) return false;
     if (installed_.is_in_a_package(copy)) return reaches_into_packages(package_);
-    return package_.loads_by_hand({"pathfinder", "cuda_home", "cuda_path", "/usr/local/cuda", "conda_prefix"});
+    return package_.loads_from_python({"pathfinder", "cuda_home", "cuda_path", "/usr/local/cuda", "conda_prefix"});
   }
 
   [[nodiscard]] bool may_be_harmless(const InstalledLibrary& library, const Paths& unmet) const {

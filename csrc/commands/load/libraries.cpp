@@ -1,67 +1,17 @@
 #include "commands/load/libraries.h"
 
-#include <sys/utsname.h>
-
-#include <algorithm>
-#include <chrono>
-#include <deque>
 #include <stdexcept>
 
 #include "base/environment.h"
 #include "base/text.h"
 #include "commands/children/child.h"
 #include "explain/libraries/causes.h"
-#include "packages/library_file.h"
+#include "packages/real_disk.h"
 
 namespace gpushim::commands {
 namespace {
 
-constexpr std::chrono::seconds search_time(2);
-constexpr int search_depth = 5;
-
-void add_once(Paths& paths, const std::string& path) {
-  if (std::ranges::count(paths, path) == 0) paths.push_back(path);
-}
-
-Paths package_directories(Context& context) {
-  return context.python() != nullptr ? context.python()->package_directories : Paths();
-}
-
-std::string site_of(Context& context, const std::string& file) {
-  const Paths sites = package_directories(context);
-  std::string listed;
-  for (auto parent = directory_name(file); !parent.empty(); parent = directory_name(parent)) {
-    if (ends_with_any(parent, {"site-packages", "dist-packages"})) return std::string(parent);
-    if (listed.empty() && std::ranges::count(sites, parent) != 0) listed = parent;
-  }
-  return listed;
-}
-
-// Where libraries usually lie, outside Python's packages.
-Paths usual_directories(Context& context, const std::string& near) {
-  Paths directories = sys::LibraryFile(near).run_directories();
-  if (contains(near, "/")) directories.emplace(directories.begin(), directory_name(near));
-  for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
-  Paths prefixes = context.python() != nullptr ? context.python()->prefixes : Paths();
-  for (const char* variable : {"CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"}) {
-    for (const std::string& entry : directories_in(variable)) prefixes.push_back(entry);
-  }
-  for (const std::string& entry : directories_in("PATH")) prefixes.push_back(entry + "/..");
-  for (const std::string& name : sys::list_directory("/usr/local")) {
-    if (name.starts_with("cuda")) prefixes.push_back("/usr/local/" + name);
-  }
-  prefixes.insert(prefixes.end(), {"/usr/local", "/usr"});
-  utsname system{};
-  uname(&system);
-  for (const std::string& prefix : prefixes) {
-    for (const std::string& kind : Paths{"lib", "lib64", cat("lib/", system.machine, "-linux-gnu")}) {
-      add_once(directories, sys::real_path(cat(prefix, '/', kind)));
-    }
-  }
-  return directories;
-}
-
-// Frameworks put words of their own before the path.
+// Drops the text that a framework has put before the path.
 std::string file_in(std::string words) {
   if (const size_t start = words.find(" /"); start != words.npos && !sys::exists(words)) words.erase(0, start + 1);
   return contains(words, "/") ? sys::tidy(words) : words;
@@ -89,7 +39,7 @@ Trace trace(Context& context, const std::string& path, const Paths& opens) {
   const auto loader =
       std::ranges::find_if(own, [](const std::string& file) { return file_name(file).starts_with("ld-"); });
   const std::string full = path.starts_with('/') ? path : sys::tidy(path);
-  // A preload's name is searched for just as the traced file's own dlopen would.
+  // The loader searches for a name in LD_PRELOAD as it would for a dlopen() by the traced file.
   const Variables variables = {{"LD_TRACE_LOADED_OBJECTS", "1"},
                                {"LD_PRELOAD", cat(environment("LD_PRELOAD"), ' ', join(opens, " "))}};
   const Outcome child = run_child(context, {loader != own.end() ? *loader : "", full}, {10, false, variables});
@@ -112,49 +62,9 @@ Trace whole_trace(Context& context, const std::string& path, const Paths& opens)
   return result;
 }
 
-PackagedLibraries packaged_libraries(const Paths& sites) {
-  PackagedLibraries found;
-  // Breadth first and not for long, since an environment may be huge and on a network.
-  std::deque<std::pair<std::string, int>> queue;
-  for (const std::string& site : sites) queue.emplace_back(site, 1);
-  for (const auto deadline = std::chrono::steady_clock::now() + search_time;
-       !queue.empty() && std::chrono::steady_clock::now() < deadline; queue.pop_front()) {
-    const auto [directory, depth] = queue.front();
-    for (const std::string& name : sys::list_directory(directory)) {
-      if (contains(name, ".so")) found.paths.push_back(cat(directory, '/', name));
-      const bool holds_none =
-          ends_with_any(name, {".py", ".pyi", ".h", "__pycache__", "include", "tests", ".dist-info", ".egg-info"});
-      // Listing what is no directory fails as quickly as asking would.
-      if (depth < search_depth && !holds_none) queue.emplace_back(cat(directory, '/', name), depth + 1);
-    }
-  }
-  found.is_complete = queue.empty();
-  return found;
-}
-
-Paths find_copies(Context& context, const Paths& prefixes, const std::string& near, const PackagedLibraries& packaged) {
-  Paths copies;
-  const auto consider = [&](const std::string& path) {
-    const auto matches = [&](const std::string& prefix) { return file_name(path).starts_with(prefix); };
-    if (std::ranges::none_of(prefixes, matches)) return;
-    const std::string file = sys::tidy(path);
-    if (!contains(file, "/stubs/") && sys::LibraryFile(file).is_for_this_processor()) add_once(copies, file);
-  };
-  for (const std::string& path : packaged.paths) consider(path);
-  for (const std::string& directory : usual_directories(context, near)) {
-    for (const std::string& name : sys::list_directory(directory)) consider(cat(directory, '/', name));
-  }
-  return copies;
-}
-
 bool is_python_extension(const std::string& path) {
   const std::string_view name = file_name(path);
   return contains(path, "/") && sys::LibraryFile(path).defines(cat("PyInit_", name.substr(0, name.find('.'))));
-}
-
-Paths directories_in(const char* variable) {
-  const auto entries = split(environment(variable), ":");
-  return {entries.begin(), entries.end()};
 }
 
 std::optional<Finding> explain_load_error(Context& context, const Host& host, std::string_view message,
@@ -173,12 +83,15 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
   if (complaint.kind != rules::Complaint::Kind::missing_library) {
     complaint.file = file_in(complaint.file);
     complaint.user = file_in(complaint.user);
-    // A file that the loader names stands for the load when nothing else does.
+    // If the library that was asked for is not known, use the one that the loader names.
     if (!has_file) path = complaint.user.empty() ? complaint.file : complaint.user;
   }
 
-  rules::LoadFailure failure{complaint, path, sys::real_path(host.executable), "", {}, {}};
-  if (host.is_python) failure.python = context.python()->version.substr(0, context.python()->version.rfind('.'));
+  const Python* python = context.python();
+  const sys::RealDisk disk =
+      python != nullptr ? sys::RealDisk(python->package_directories, python->prefixes) : sys::RealDisk();
+  rules::LoadFailure failure{disk, complaint, path, sys::real_path(host.executable)};
+  if (host.is_python) failure.python = python->version.substr(0, python->version.rfind('.'));
   for (const std::string& file : host.loaded) {
     if (contains(file, "/")) add_once(failure.loaded, sys::tidy(file));
   }
@@ -193,16 +106,8 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
       if (std::ranges::count(failure.loaded, name, file_name) == 0) add_once(failure.files, file);
     }
   }
-  failure.find_copies = [&](const Paths& prefixes, const std::string& near) {
-    Paths sites = {site_of(context, near)};
-    for (const std::string& site : package_directories(context)) add_once(sites, site);
-    const PackagedLibraries packaged = packaged_libraries(sites);
-    if (!packaged.is_complete) add_once(cut_short, "the Python packages");
-    return find_copies(context, prefixes, near, packaged);
-  };
-  failure.site_of = [&](const std::string& file) { return site_of(context, file); };
-  failure.sites = package_directories(context);
   Finding finding = rules::explain_load_failure(failure);
+  if (disk.search.timed_out()) cut_short.emplace_back("the Python packages");
   if (!cut_short.empty() && finding.detail("where").empty()) {
     finding.summary += cat("; the search of ", join(cut_short, " and "), " ran out of time");
     finding.help = "the right file may be installed already, so look for it or try again; otherwise " + finding.help;

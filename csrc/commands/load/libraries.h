@@ -1,4 +1,4 @@
-// Which files the dynamic loader chooses, and where other copies of them lie.
+// Which files the dynamic loader chooses, and why it refuses one.
 #pragma once
 
 #include "commands/context.h"
@@ -16,7 +16,7 @@ struct Trace {
 
   // Empty when it was not found.
   [[nodiscard]] std::string file_of(std::string_view name) const;
-  // Unless that name has a file already, as in a process.
+  // The first file for a name stays, as it does in a process.
   void add(std::string_view name, const std::string& file);
   [[nodiscard]] Paths files() const;
 };
@@ -26,17 +26,7 @@ Trace trace(Context& context, const std::string& path, const Paths& opens = {});
 // For a check that would pass on an empty answer: it throws if the loader ran out of time.
 Trace whole_trace(Context& context, const std::string& path, const Paths& opens = {});
 
-// The files in directories of Python packages that are named as libraries are, the shallowest first.
-struct PackagedLibraries {
-  Paths paths;
-  bool is_complete = false;  // the search did not run out of time
-};
-PackagedLibraries packaged_libraries(const Paths& sites);
-
-// Libraries for this processor whose names start with one of `prefixes`, those of Python packages first.
-Paths find_copies(Context& context, const Paths& prefixes, const std::string& near, const PackagedLibraries& packaged);
-
-// The same for libx_cuda118.so and libx_cuda130.so, and for cu12/libx.so and cu13/libx.so.
+// Equal for builds of one library for two CUDA releases, such as libx_cuda118.so and libx_cuda130.so.
 inline std::string without_digits(std::string_view path) {
   std::string rest(path);
   std::erase_if(rest, [](char letter) { return letter >= '0' && letter <= '9'; });
@@ -44,9 +34,6 @@ inline std::string without_digits(std::string_view path) {
 }
 
 bool is_python_extension(const std::string& path);
-
-// The entries of a variable such as LD_LIBRARY_PATH.
-Paths directories_in(const char* variable);
 
 // The process in which a load failed.
 struct Host {

@@ -38,7 +38,7 @@ std::string checked_target(const std::string& typed) {
   std::string name = sys::has_entry(typed) ? typed : sys::expand_home(trim(typed));
   const sys::LibraryFile file(name);
   if (sys::is_file(name)) {
-    // The loader passes over such a file, and says that there is none.
+    // The loader skips a file for another processor, and reports it as missing.
     if (file.machine() == 0 || file.is_for_this_processor()) return sys::tidy(name);
     throw UsageError(
         cat(name, ": not a library for this machine; it is ",
@@ -62,7 +62,7 @@ Finding load_failed(const std::string& target, std::string summary, std::string 
            {"evidence", unless_empty(words)}}};
 }
 
-// One child's try.
+// One attempt at the load, in a child process.
 class Attempt {
  public:
   Attempt(Context& context, const LoadRequest& request, bool in_python) : context_(context), request_(request) {
@@ -148,13 +148,12 @@ class Attempt {
     const auto complaint = rules::find_cudnn_complaint(child_.err);
     if (!complaint) return std::nullopt;
     const Paths files = contains(target, "/") ? trace(context_, target).files() : Paths();
-    const auto front = std::ranges::find_if(files, is_main_cudnn);
-    const bool knows_front = front != files.end();
-    Finding cause = explain_complaint(context_, host_, *complaint, knows_front ? *front : target);
-    // Without the loader's words, it may be a part that was found and did not load.
+    const std::string cudnn = first_of(files, is_main_cudnn);
+    Finding cause = explain_complaint(context_, host_, *complaint, cudnn.empty() ? target : cudnn);
+    // cuDNN 9 does not quote the loader, and prints the same for a part that was found but did not load.
     const bool may_be_found =
         !contains(complaint->line, "Could not load") && !cause.detail("where").empty() &&
-        (!knows_front || !trace(context_, *front, {complaint->file}).file_of(complaint->file).empty());
+        (cudnn.empty() || !trace(context_, cudnn, {complaint->file}).file_of(complaint->file).empty());
     return may_be_found ? std::nullopt : std::optional(std::move(cause));
   }
 
@@ -173,9 +172,11 @@ class Attempt {
       return finding.code == "allocator-mismatch" && finding.detail("file") == crash["file"].text();
     });
     if (split_heaps != findings.rend() && child_.status != 0) {
-      split_heaps->severity = Severity::error;
-      split_heaps->help = crash["help"].text();
-      return set_field(split_heaps->details, {"evidence", words.empty() ? event : cat(event, ": ", words)});
+      // The child reported a hazard. The crash is a finding in its own right, and takes that one's place.
+      Fields details = split_heaps->details;
+      set_field(details, {"evidence", words.empty() ? event : cat(event, ": ", words)});
+      *split_heaps = {"allocator-mismatch", Severity::error, split_heaps->summary, crash["help"].text(), details};
+      return;
     }
     if (auto part = child_.status == -SIGABRT ? explain_cudnn_abort(target) : std::nullopt)
       return findings.push_back(std::move(*part));
@@ -204,7 +205,7 @@ LoadResult load(Context& context, const LoadRequest& request) {
                          " needs Python, and there is no python3 on PATH"));
   }
   const Attempt first(context, checked, in_python);
-  // Such as libtorch_python.so, which is no extension itself.
+  // A library such as libtorch_python.so needs Python's symbols, though it is not an extension.
   if (!in_python && first.lacked_python() && context.python() != nullptr)
     return Attempt(context, checked, true).result();
   return first.result();

@@ -6,6 +6,7 @@
 #include "base/usage_error.h"
 #include "commands/load/libraries.h"
 #include "packages/library_file.h"
+#include "packages/search.h"
 
 namespace gpushim::commands {
 namespace {
@@ -44,7 +45,7 @@ std::string installed_allocator(Context& context, const KnownAllocator& allocato
   for (const char* soname : allocator.sonames) {
     if (serves(on_search_path.file_of(soname))) return on_search_path.file_of(soname);
   }
-  Paths prefixes = directories_in("CONDA_PREFIX");
+  Paths prefixes = sys::directories_in("CONDA_PREFIX");
   if (context.python() != nullptr) prefixes.push_back(context.python()->prefixes.at(0));
   for (const std::string& prefix : prefixes) {
     for (const char* soname : allocator.sonames) {

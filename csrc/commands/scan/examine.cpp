@@ -11,7 +11,7 @@
 #include "commands/scan/contents.h"
 #include "explain/libraries/run_paths.h"
 #include "formats/archive.h"
-#include "packages/library_file.h"
+#include "packages/real_disk.h"
 #include "packages/wheels.h"
 
 namespace gpushim::scan {
@@ -74,7 +74,8 @@ class Examiner {
     if (contents.kind == FileKind::package) return closed_archive();
     if (!contents.what_else.empty()) return not_code(contents, bytes);
     if (contents.library.damage()) damaged(*contents.library.damage());
-    for (Finding& finding : rules::check_run_path(input_.path, contents.run_path)) add_with_package(std::move(finding));
+    for (Finding& finding : rules::check_run_path(sys::RealDisk(), input_.path, contents.run_path))
+      add_with_package(std::move(finding));
     const std::string_view name = file_name(input_.path);
     const auto compiler = name.starts_with("ptxas") || is_nvrtc(name) ? release_of_compiler(bytes) : std::nullopt;
     if (!compiler) return judge(contents);

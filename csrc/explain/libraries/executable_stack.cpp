@@ -1,38 +1,22 @@
 // From release 2.41, glibc's dlopen refuses a library that asks for an executable stack, and SELinux may do so under
 // any release. Few libraries need one: the linker sets the flag whenever an assembly file does not say otherwise.
 
-#include <algorithm>
-
-#include "base/text.h"
 #include "explain/libraries/causes.h"
 #include "explain/libraries/overwritten.h"
-#include "packages/library_file.h"
 
 namespace gpushim::rules {
 namespace {
-
-bool asks_for_executable_stack(const std::string& path) {
-  const sys::LibraryFile file(path);
-  const Elf64_Ehdr& header = file.linkage().file().header();
-  for (size_t index = 0; index < header.e_phnum; ++index) {
-    const auto segment = read_at<Elf64_Phdr>(file.bytes(), header.e_phoff + index * sizeof(Elf64_Phdr));
-    if (!segment) return false;
-    if (segment->p_type == PT_GNU_STACK) return (segment->p_flags & PF_X) != 0;
-  }
-  return header.e_machine == EM_X86_64;  // where saying nothing is asking
-}
 
 // The loader names a dependency without its directory.
 std::string refused_file(const LoadFailure& failure) {
   const std::string& name = failure.complaint.file;
   if (contains(name, "/")) return name;
   const auto is_it = [&](const std::string& path) {
-    return file_name(path) == name && asks_for_executable_stack(path);
+    return file_name(path) == name && failure.disk.library(path).wants_executable_stack;
   };
-  if (const auto found = std::ranges::find_if(failure.files, is_it); found != failure.files.end()) return *found;
-  const Paths copies = failure.find_copies({name}, failure.path);
-  const auto found = std::ranges::find_if(copies, is_it);
-  return found != copies.end() ? *found : name;
+  std::string found = first_of(failure.files, is_it);
+  if (found.empty()) found = first_of(failure.disk.find_copies({name}, failure.path), is_it);
+  return found.empty() ? name : found;
 }
 
 }  // namespace
@@ -42,7 +26,8 @@ Finding explain_executable_stack(const LoadFailure& failure) {
   // The loader stops at the first, and the fix must cover the rest.
   Paths words = {shell_word(culprit)};
   for (const std::string& path : failure.files) {
-    if (path != culprit && std::ranges::count(failure.loaded, path) == 0 && asks_for_executable_stack(path)) {
+    if (path != culprit && std::ranges::count(failure.loaded, path) == 0 &&
+        failure.disk.library(path).wants_executable_stack) {
       words.push_back(shell_word(path));
     }
   }

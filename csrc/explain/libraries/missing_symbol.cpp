@@ -1,15 +1,10 @@
-// The causes of one undefined symbol, the surest first.
-
-#include <algorithm>
+// The causes of one undefined symbol, tried from the most certain to the least.
 
 #include "base/pattern.h"
-#include "base/text.h"
 #include "explain/libraries/causes.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/libraries/overwritten.h"
 #include "model/images/builder.h"
-#include "packages/library_file.h"
-#include "packages/owners.h"
 
 namespace gpushim::rules {
 namespace {
@@ -41,6 +36,7 @@ std::string qualified_name(const std::string& readable) {
   return contains(name, " for ") || contains(name, "operator ") ? name : name.substr(name.rfind(' ') + 1);
 }
 
+// The same text for a name under the old and the C++11 string ABI.
 std::string in_either_abi(const std::string& readable) {
   const std::string bare = replace_all(replace_all(without_abi_tags(readable), "__cxx11::", ""), " ", "");
   return replace_all(bare, "std::basic_string<char,std::char_traits<char>,std::allocator<char>>", "std::string");
@@ -55,12 +51,12 @@ struct SymbolCause {
 class MissingSymbol {
  public:
   explicit MissingSymbol(const LoadFailure& failure) : failure_(failure), files_(failure.files) {
-    if (std::ranges::count(files_, user_.path()) == 0) files_.push_back(user_.path());
+    add_once(files_, user_);
   }
 
   [[nodiscard]] Finding explain() const {
-    for (Finding& conflict : find_mixed_libraries(files_, Severity::error)) {
-      if (conflict.severity != Severity::error || conflict.detail("file") != user_.path()) continue;
+    for (Finding& conflict : find_mixed_libraries(disk_, files_, failure_.severity)) {
+      if (conflict.detail("symbol").empty() || conflict.detail("file") != user_) continue;
       set_field(conflict.details, {"symbol", readable_});
       set_field(conflict.details, {"evidence", failure_.complaint.line});
       return conflict;
@@ -73,8 +69,8 @@ class MissingSymbol {
     if (!cause) cause = overwritten();
     if (!cause) cause = other_release();
     cause->details.insert(cause->details.begin(), {{"symbol", readable_}, {"mangled", symbol_}});
-    return failure_.finding("missing-symbol", user_.path(), cat(who_, " needs ", name_, ", ", cause->clause),
-                            cause->help, cause->details);
+    return failure_.finding("missing-symbol", user_, cat(who_, " needs ", name_, ", ", cause->clause), cause->help,
+                            cause->details);
   }
 
  private:
@@ -91,8 +87,7 @@ class MissingSymbol {
     }
     std::vector<Namesake> found;
     for (const std::string& path : last_word.empty() ? Paths() : files) {
-      const sys::LibraryFile file(path);
-      for (const std::string_view symbol : file.linkage().exports()) {
+      for (const std::string_view symbol : disk_.exports(path)) {
         const std::string readable = contains(symbol, last_word) ? demangle(symbol) : "";
         if (!readable.empty() && qualified_name(readable) == name_) found.push_back({readable, path});
       }
@@ -100,11 +95,11 @@ class MissingSymbol {
     return found;
   }
 
-  [[nodiscard]] std::optional<std::string> definer(const Paths& files) const {
-    const auto found =
-        std::ranges::find_if(files, [&](const std::string& path) { return sys::LibraryFile(path).defines(symbol_); });
-    return found == files.end() ? std::nullopt : std::optional(*found);
+  [[nodiscard]] std::string definer(const Paths& files) const {
+    return first_of(files, [&](const std::string& path) { return disk_.defines(path, symbol_); });
   }
+
+  [[nodiscard]] bool is_linked(std::string_view path) const { return disk_.library(user_).needs(file_name(path)); }
 
   [[nodiscard]] SymbolCause link_with(const std::string& owner) const {
     return {cat("which is in ", file_name(owner), ", but does not link that"),
@@ -113,9 +108,9 @@ class MissingSymbol {
   }
 
   [[nodiscard]] std::optional<SymbolCause> not_linked() const {
-    const auto owner = definer(files_);
+    const std::string owner = definer(files_);
     // If it is linked, it is the symbol's version that differs.
-    return owner && !user_.needs(file_name(*owner)) ? std::optional(link_with(*owner)) : std::nullopt;
+    return !owner.empty() && !is_linked(owner) ? std::optional(link_with(owner)) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<SymbolCause> other_string_abi(const Paths& files) const {
@@ -134,20 +129,20 @@ class MissingSymbol {
   [[nodiscard]] std::optional<SymbolCause> other_torch() const {
     if (!Pattern("(^|[^A-Za-z0-9_])(c10d?|at|torch|caffe2)::|^(aoti_torch|THP)").find(name_)) return std::nullopt;
     const auto loaded = std::ranges::find_if(files_, is_torch_library);
-    const Paths installed = loaded != files_.end() ? Paths{*loaded} : failure_.find_copies({"libc10.so"}, user_.path());
+    const Paths installed = loaded != files_.end() ? Paths{*loaded} : disk_.find_copies({"libc10.so"}, user_);
     if (installed.empty()) {
       return SymbolCause{"which is PyTorch's, and no PyTorch was found", "install the PyTorch that it was built for"};
     }
     const std::string home(directory_name(installed[0]));
     Paths libraries;
     bool has_cuda = false;
-    for (const std::string& name : sys::list_directory(home)) {
+    for (const std::string& name : disk_.names_in(home)) {
       if (is_torch_library(name)) libraries.push_back(cat(home, '/', name));
       has_cuda = has_cuda || (is_torch_library(name) && contains(name, "cuda"));
     }
-    if (const auto owner = definer(libraries)) return link_with(*owner);
+    if (const std::string owner = definer(libraries); !owner.empty()) return link_with(owner);
     if (auto abi = other_string_abi(libraries)) return abi;
-    const std::string package = sys::owning_package(installed[0]).value_or("the installed PyTorch");
+    const std::string package = disk_.package_of(installed[0]).value_or("the installed PyTorch");
     if (contains(readable_, "::cuda::") && !has_cuda) {
       return SymbolCause{
           cat("but ", package, " is a build without CUDA"), "install a CUDA build of PyTorch", {{"where", home}}};
@@ -168,17 +163,16 @@ class MissingSymbol {
 
   // Another copy of a dependency has it.
   [[nodiscard]] std::optional<SymbolCause> shadowed() const {
-    const auto needed = user_.linkage().needed();
-    for (const std::string& copy : failure_.find_copies({needed.begin(), needed.end()}, user_.path())) {
+    const Names& needed = disk_.library(user_).needed;
+    for (const std::string& copy : disk_.find_copies({needed.begin(), needed.end()}, user_)) {
       const auto winner = std::ranges::find(files_, file_name(copy), file_name);
-      if (!user_.needs(file_name(copy)) || winner == files_.end() || *winner == copy || !definer({copy})) continue;
-      const Route route = sys::route_to(*winner, files_);
-      const bool own_copy_would_win =
-          !route.variable.empty() && std::ranges::count(user_.run_directories(), directory_name(copy)) != 0;
+      if (!is_linked(copy) || winner == files_.end() || *winner == copy || !disk_.defines(copy, symbol_)) continue;
+      const Route route = disk_.route_to(*winner, files_);
+      const bool own_copy_would_win = !route.variable.empty() && disk_.library(user_).searches(directory_name(copy));
       return SymbolCause{cat("which the ", file_name(copy), " in use lacks, and another copy has"),
                          own_copy_would_win ? cat("remove ", route.entry, " from ", route.variable)
                                             : "start the program with LD_PRELOAD=" + copy,
-                         {{"won", *winner}, {"lost", copy}, {"why", "the winner came through " + route.text}}};
+                         {{"winner", *winner}, {"loser", copy}, {"why", "the winner came through " + route.text}}};
     }
     return std::nullopt;
   }
@@ -186,7 +180,7 @@ class MissingSymbol {
   // The lost file cannot be searched for the symbol, so this is only likely.
   [[nodiscard]] std::optional<SymbolCause> overwritten() const {
     for (const std::string& path : files_) {
-      if (const auto overwrite = user_.needs(file_name(path)) ? overwrite_behind(path, user_.path()) : std::nullopt) {
+      if (const auto overwrite = is_linked(path) ? overwrite_behind(disk_, path, user_) : std::nullopt) {
         return SymbolCause{"which is likely missing because " + overwrite->event(), overwrite->help(),
                            overwrite->details()};
       }
@@ -207,12 +201,13 @@ class MissingSymbol {
   }
 
   const LoadFailure& failure_;
+  const Disk& disk_ = failure_.disk;
   Paths files_;
   const std::string& symbol_ = failure_.complaint.what;
   std::string readable_ = demangle(symbol_);
   std::string name_ = qualified_name(readable_);
-  sys::LibraryFile user_{failure_.complaint.file};
-  std::string_view who_ = file_name(user_.path());
+  const std::string& user_ = failure_.complaint.file;
+  std::string_view who_ = file_name(user_);
 };
 
 }  // namespace

@@ -1,17 +1,13 @@
-// The rule for mixed-libraries. The live guard gives it what is loaded, and `doctor` what the loader would choose.
+// The rule for mixed-libraries. It is given what a job has loaded, or what the loader would choose for `doctor`.
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
-
+#include "model/disk.h"
 #include "model/findings/finding.h"
 
 namespace gpushim::rules {
 
-// `files` are the libraries of one process, in any order. They are read, and none of their code is run.
-// A conflict that lacks a function, and so fails a load with RTLD_NOW, has a `symbol` and the severity `if_unloadable`.
-// The others are warnings.
-std::vector<Finding> find_mixed_libraries(std::span<const std::string> files, Severity if_unloadable);
+// `files` are the libraries of one process, in any order. A missing function fails a load with RTLD_NOW, so its finding
+// has the severity `if_unloadable`, and a `symbol`. The others are warnings.
+std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, Severity if_unloadable);
 
 }  // namespace gpushim::rules

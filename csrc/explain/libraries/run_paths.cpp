@@ -1,17 +1,13 @@
 #include "explain/libraries/run_paths.h"
 
-#include "base/files.h"
-#include "base/text.h"
-
 namespace gpushim::rules {
 namespace {
 
-bool holds_stubs(const std::string& directory) {
+bool holds_stubs(const Disk& disk, const std::string& directory) {
   auto parts = split(directory, "/");
   std::erase(parts, ".");
   if (parts.empty() || parts.back() != "stubs") return false;
-  if (sys::is_directory(directory))
-    return sys::exists(directory + "/libcuda.so") || sys::exists(directory + "/libcuda.so.1");
+  if (disk.exists(directory)) return disk.exists(directory + "/libcuda.so") || disk.exists(directory + "/libcuda.so.1");
   // The machine that runs the file may have a toolkit that this one lacks.
   parts.pop_back();
   return (!parts.empty() && (parts.back() == "lib" || parts.back() == "lib64")) || contains(lower(directory), "cuda");
@@ -19,15 +15,15 @@ bool holds_stubs(const std::string& directory) {
 
 }  // namespace
 
-std::vector<Finding> check_run_path(const std::string& file, std::span<const std::string_view> entries) {
-  std::vector<std::string_view> stubs;
-  std::vector<std::string_view> gone;
+std::vector<Finding> check_run_path(const Disk& disk, const std::string& file, const Names& entries) {
+  Names stubs;
+  Names gone;
   for (const std::string_view entry : entries) {
-    // Only then is the file's own directory worth asking for.
-    const std::string origin(contains(entry, "stubs") ? directory_name(sys::real_path(file)) : "");
-    if (holds_stubs(replace_all(replace_all(entry, "$ORIGIN", origin), "${ORIGIN}", origin))) {
+    // Resolving $ORIGIN costs system calls, and matters only for stubs.
+    const std::string origin(contains(entry, "stubs") ? directory_name(disk.real_path(file)) : "");
+    if (holds_stubs(disk, replace_all(replace_all(entry, "$ORIGIN", origin), "${ORIGIN}", origin))) {
       stubs.push_back(entry);
-    } else if (entry.starts_with('/') && !contains(entry, "$") && !sys::exists(std::string(entry))) {
+    } else if (entry.starts_with('/') && !contains(entry, "$") && !disk.exists(std::string(entry))) {
       gone.push_back(entry);
     }
   }

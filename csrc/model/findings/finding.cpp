@@ -34,13 +34,32 @@ std::string labelled(std::string_view label, std::string_view text) {
   return cat(line, one_line(text), '\n');
 }
 
-// The fullest of the names, unless the headline has said it all.
-std::string kernel_line(std::string_view summary, const Value& details) {
+// A kernel-fault's headline names the kernel, so there the line is only for a fuller name.
+std::string kernel_line(std::string_view code, const Value& details) {
   for (const char* fuller : {"kernels", "signature"}) {
     if (!details[fuller].is_null()) return details[fuller].text();
   }
-  const std::string kernel = details["kernel"].text();
-  return summary.starts_with(cat("kernel ", kernel, ' ')) ? "" : kernel;
+  return code == "kernel-fault" ? "" : details["kernel"].text();
+}
+
+std::string annotated(const std::string& path, std::string_view label, const Value& note) {
+  return path.empty() || note.text().empty() ? path : cat(path, " (", label, note.text(), ')');
+}
+
+// The text of one of `printed_details`. Most are stored as they are printed, and so are "won" and "lost" in old logs.
+std::string detail_line(std::string_view code, const Value& details, std::string_view name) {
+  if (name == "kernel") return kernel_line(code, details);
+  if (name == "file") return annotated(details["file"].text(), "package ", details["package"]);
+  if (name == "won" && details["won"].is_null()) {
+    const std::string winner = details["winner"].text();
+    if (!details["overwritten_by"].is_null()) return annotated(winner, "", details["overwritten_by"]);
+    return annotated(annotated(winner, "", details["winner_release"]), "up to ", details["newest_version"]);
+  }
+  if (name == "lost" && details["lost"].is_null()) {
+    if (!details["overwritten"].is_null()) return "the file of " + details["overwritten"].text();
+    return annotated(details["loser"].text(), "", details["loser_release"]);
+  }
+  return details[name].text();
 }
 
 }  // namespace
@@ -91,13 +110,10 @@ std::string render(const Value& record, bool colour) {
   std::string out = cat("gpushim: ", label, ": ", one_line(record["summary"].text()), '\n');
 
   const Value details = record["details"];
-  const std::string package = details["package"].text();
   size_t lines = 0;
   for (const std::string_view name : printed_details) {
-    std::string text = name == "kernel" ? kernel_line(record["summary"].text(), details) : details[name].text();
-    if (text.empty() || ++lines > max_detail_lines) continue;
-    if (name == "file" && !package.empty()) text += cat(" (package ", package, ')');
-    out += labelled(name, text);
+    const std::string text = detail_line(record["code"].text(), details, name);
+    if (!text.empty() && ++lines <= max_detail_lines) out += labelled(name, text);
   }
   if (const std::string help = record["help"].text(); !help.empty()) out += labelled("help", help);
   return out;

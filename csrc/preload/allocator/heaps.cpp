@@ -11,7 +11,7 @@ using loader::Object;
 constexpr std::string_view runtime_mark = "_ZSt15set_new_handlerPFvvE";
 
 std::string_view allocator_name(const Object& object) {
-  return sys::identify_allocator([&](std::string_view symbol) { return object.elf.defines(symbol); });
+  return identify_allocator([&](std::string_view symbol) { return object.elf.defines(symbol); });
 }
 
 bool is_cxx_runtime(const Object& object) { return object.elf.defines(runtime_mark) && allocator_name(object).empty(); }

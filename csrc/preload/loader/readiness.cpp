@@ -22,7 +22,7 @@ using namespace std::string_view_literals;  // they need no call to strlen
 bool wraps_an_import(const link_map* map) {
   const elf::Loaded library = symbols_of(map);
   // An allocator is built to be called before its constructor.
-  const bool is_allocator = !sys::identify_allocator([&](auto symbol) { return library.defines(symbol); }).empty();
+  const bool is_allocator = !identify_allocator([&](auto symbol) { return library.defines(symbol); }).empty();
   return library.has_constructors() && !is_allocator && !is_part_of_glibc(map) &&
          symbols_of(core_map()).has_import([&](const char* name) { return library.defines(elf::name_at(name)); });
 }

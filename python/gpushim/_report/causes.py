@@ -10,7 +10,7 @@ from .logs import SEVERITIES, Record
 
 # Details that tell two causes of one code apart, and are the same on every rank. Summaries hold times and GPU numbers.
 OF_A_FILE = ("file", "arch", "symbol", "cause")
-OF_OTHERS = ("call", "error", "cause", "variable", "value", "won", "lost")
+OF_OTHERS = ("call", "error", "cause", "variable", "value", "winner", "loser")
 # The same for the findings that name the cause of a dead context.
 OF_FAULTS = {"kernel-fault": ("file", "kernel", "source", "fault"), "hardware-fault": ("gpu_uuid", "error")}
 OUTCOMES = ("retry-recovered", "retry-exhausted")
