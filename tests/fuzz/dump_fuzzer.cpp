@@ -19,7 +19,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     }
   }
 
-  const dump::Reading reading = dump::read_bytes(bytes);
+  const dump::Reading reading = dump::read(bytes);
   if (reading.error && (reading.error->empty() || !reading.faults.empty() || !reading.running.empty())) std::abort();
   for (const dump::Site& site : reading.faults) {
     if (contains(render(to_record(kernel_fault(site))), "\033")) std::abort();

@@ -65,7 +65,7 @@ int locate(Context& /*context*/, const Arguments& arguments) {
     reading = process.take_dump(timeout);
     subject = "the dump of " + process.label();
   } else {
-    reading = dump::read(subject);
+    reading = dump::read_file(subject);
   }
   if (reading.error) throw UsageError(cat(subject, ": ", *reading.error));
   return show_reading(output, reading, pid.has_value());

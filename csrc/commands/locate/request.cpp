@@ -95,7 +95,7 @@ Reading ArmedProcess::take_dump(double timeout) const {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout);
   while (true) {
     const bool has_ended = sys::dump_channel_of(pid_).dump.empty();
-    if (sys::is_sealed(dump_.get())) return read(cat("/proc/self/fd/", dump_.get()));
+    if (sys::is_sealed(dump_.get())) return read_file(cat("/proc/self/fd/", dump_.get()));
     if (has_ended) throw UsageError(label_ + " ended before its dump was whole");
     if (std::chrono::steady_clock::now() > deadline) {
       throw UsageError(
@@ -104,6 +104,11 @@ Reading ArmedProcess::take_dump(double timeout) const {
     }
     usleep(10'000);
   }
+}
+
+Reading read_file(const std::string& path) {
+  const sys::MappedFile file(path);
+  return file.error() ? Reading{{}, {}, file.error()} : read(file.bytes(), sys::release_pages);
 }
 
 }  // namespace gpushim::dump

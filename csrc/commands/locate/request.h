@@ -30,4 +30,6 @@ class ArmedProcess {
   std::vector<sys::Descriptor> requests_;
 };
 
+Reading read_file(const std::string& path);
+
 }  // namespace gpushim::dump

@@ -5,7 +5,6 @@
 #include <set>
 #include <tuple>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "formats/dump/code.h"
 #include "formats/dump/warps.h"
@@ -138,22 +137,15 @@ Reading sorted_reading(std::vector<Site> sites) {
   return reading;
 }
 
-Reading read_dump(Bytes dump, bool is_mapped) {
+}  // namespace
+
+Reading read(Bytes dump, void (*release)(Bytes)) {
   try {
-    Tables tables(dump, is_mapped);
+    Tables tables(dump, release);
     return sorted_reading(SiteCollector(tables, read_warps(tables)).sites());
   } catch (const Unreadable& cause) {
     return {{}, {}, cause.what()};
   }
 }
-
-}  // namespace
-
-Reading read(const std::string& path) {
-  const sys::MappedFile file(path);
-  return file.error() ? Reading{{}, {}, file.error()} : read_dump(file.bytes(), true);
-}
-
-Reading read_bytes(Bytes dump) { return read_dump(dump, false); }
 
 }  // namespace gpushim::dump

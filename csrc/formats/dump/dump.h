@@ -41,15 +41,14 @@ struct Site {
   bool is_exact = true;   // false when the GPU gave no faulting PC, and `place` is only where the warp stopped
 };
 
-// In each list the surest site is first, and then the one with most warps. Both are empty after an error.
+// In each list exact sites come first, and then those with most warps. Both are empty after an error.
 struct Reading {
   std::vector<Site> faults;
   std::vector<Site> running;
   Error error;
 };
 
-// `path` may be /proc/self/fd/N of a memfd.
-Reading read(const std::string& path);
-Reading read_bytes(Bytes dump);
+// `release` is called with `dump` every so often, so that the caller can drop a large mapped file from memory.
+Reading read(Bytes dump, void (*release)(Bytes) = nullptr);
 
 }  // namespace gpushim::dump

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "formats/elf/file.h"
 
@@ -70,7 +69,7 @@ Elf64_Ehdr checked_header(Bytes dump) {
 
 }  // namespace
 
-Tables::Tables(Bytes dump, bool is_mapped) : dump_(dump), is_mapped_(is_mapped) {
+Tables::Tables(Bytes dump, void (*release)(Bytes)) : dump_(dump), release_(release) {
   const Elf64_Ehdr elf = checked_header(dump);
   // Numbers too large for the ELF header are kept in section 0.
   const auto zeroth = read_at<Elf64_Shdr>(dump, elf.e_shoff).value_or(Elf64_Shdr{});
@@ -164,7 +163,7 @@ void Tables::spend(uint64_t bytes) {
   if (spent_ > max_bytes_read) throw Unreadable("its tables and symbols come to more than the limit of 16 GiB");
   if (spent_ > max_passes * dump_.size() + max_touched) throw Unreadable("damaged: its sections or symbols overlap");
   if (touched_ > max_touched) {
-    if (is_mapped_) sys::release_pages(dump_);
+    if (release_ != nullptr) release_(dump_);
     touched_ = 0;
   }
   touched_ += bytes;

@@ -65,8 +65,8 @@ struct Row {
 
 class Tables {
  public:
-  // If `is_mapped`, the pages that have been read are given back from time to time.
-  Tables(Bytes dump, bool is_mapped);
+  // `release` is as for read().
+  Tables(Bytes dump, void (*release)(Bytes));
 
   void for_each_section(Kind kind, const std::function<void(const Section&)>& visit);
   void for_each_row(const Section& table, const std::function<void(const Row&)>& visit);
@@ -83,7 +83,7 @@ class Tables {
   Section section(uint32_t index, Kind kind);
 
   Bytes dump_;
-  bool is_mapped_;
+  void (*release_)(Bytes);
   Bytes headers_;
   Bytes strings_;
   // The first and last index of each kind, so that a kind with few sections costs no pass over millions.

@@ -75,7 +75,7 @@ class WarpReader {
     warps_.push_back(warp);
   }
 
-  // One lane speaks for the warp: the first that faulted, or else the first that is active.
+  // One lane represents the warp: the first that faulted, or else the first that is active.
   void add_lanes(const Section& lanes) {
     const Row row = tables_.above(lanes, Kind::warps);
     const auto found = warp_in_row_.find(row.id());
