@@ -24,6 +24,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections)
+# The core's state then shares its pages with its data. A page of .bss faults twice: at its first read and first write.
+add_compile_options(-fno-zero-initialized-in-bss)
 if(GPUSHIM_SANITIZE)
   add_compile_options(-fsanitize=${GPUSHIM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${GPUSHIM_SANITIZE})
@@ -88,12 +90,17 @@ gpushim_self_contained(gpushim "${PROJECT_SOURCE_DIR}/csrc/preload/core/exports.
 # nodelete: the driver's symbol table points into the core for good.
 target_link_options(gpushim PRIVATE LINKER:-z,nodelete,-z,defs)
 target_link_options(gpushim PRIVATE LINKER:-z,noseparate-code)
+# Type information is relocated at every start, and the core uses none.
+foreach(target gpushim gpushim_live)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-fno-rtti>)
+endforeach()
 add_custom_command(TARGET gpushim POST_BUILD VERBATIM
                    COMMAND sh "${PROJECT_SOURCE_DIR}/cmake/weaken_imports.sh" "${CMAKE_READELF}" "$<TARGET_FILE:gpushim>")
 # One of these wrappers runs before each kernel launch.
 set_source_files_properties(csrc/preload/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
-# It defines what the standard headers declare otherwise.
-set_source_files_properties(csrc/preload/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# It defines what the standard headers declare otherwise. Its large reserve stays in .bss, untouched by a healthy job.
+set_source_files_properties(csrc/preload/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS -fzero-initialized-in-bss)
 
 include(GNUInstallDirs)
 if(GPUSHIM_PYTHON)

@@ -1,8 +1,8 @@
 // Storage for the core's exceptions, in place of libstdc++'s.
 //
-// The core throws when the heap is full, so throwing must need no heap. libstdc++'s own functions do in two ways. Their
-// state is thread-local, which in a library opened by dlopen is allocated on first use, and glibc aborts if it cannot
-// be. And their reserve is a block that every process would allocate at start-up. The names are the Itanium C++ ABI's.
+// The core throws when the heap is full, so throwing must need no heap. libstdc++'s functions need it twice. Their
+// state is thread-local, which a library opened by dlopen allocates on first use, and glibc aborts if that fails. And
+// their emergency pool would be allocated by every process at start-up. The names are the Itanium C++ ABI's.
 
 #include <pthread.h>
 #include <unistd.h>
@@ -11,6 +11,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdlib>
+#include <exception>
 
 // AddressSanitizer throws through the shared libstdc++.
 #ifndef __SANITIZE_ADDRESS__
@@ -68,6 +69,9 @@ void __cxa_free_exception(void* /*object*/) noexcept {
 int __cxa_atexit(void (* /*destroy*/)(void*), void* /*object*/, void* /*library*/) noexcept { return 0; }
 
 }  // extern "C"
+
+// libstdc++'s handler for std::terminate prints the exception's type, which links in 45 KB of demangler.
+void __gnu_cxx::__verbose_terminate_handler() { std::abort(); }
 // NOLINTEND(bugprone-reserved-identifier)
 
 #endif
