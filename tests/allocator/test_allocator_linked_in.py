@@ -231,3 +231,17 @@ def test_ordinary_libraries_and_a_preloaded_allocator_get_no_handler():
     for preloaded in [None, f"{allocator('jemalloc')} {allocator('tcmalloc')}"]:
         watched, bare = (call("libm.so.6", code, preload=on, LD_PRELOAD=preloaded) for on in (True, False))
         assert (watched.stdout, watched.findings) == (bare.stdout, [])
+
+
+def test_a_library_that_the_program_is_linked_with_was_loaded_by_the_program():
+    job = libraries.executable(
+        "int main(void) {}", "-Wl,--no-as-needed", "-lc", *linking(linked_in("arena", "symbolic"))
+    )
+    assert run(job, preload=True).only("allocator-mismatch")["details"]["loaded_by"] == str(job)
+
+
+@pytest.mark.parametrize("libc_first", [True, False])
+def test_a_program_whose_operator_new_and_free_are_from_different_allocators(libc_first):
+    order = ["-Wl,--no-as-needed", *(["-lc"] if libc_first else []), *linking(allocator("jemalloc")), "-lstdc++"]
+    result = run(libraries.executable("int main(void) {}", *order), preload=True)
+    assert result.codes == (["allocator-mismatch"] if libc_first else [])

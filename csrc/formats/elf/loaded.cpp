@@ -53,7 +53,7 @@ const T* follow(const void* record, uint32_t offset) {
 
 std::string_view name_at(const char* name) {
   size_t size = 0;
-  // Volatile, or the compiler would turn the loop into that call.
+  // Volatile, or the compiler would turn the loop into a call to strlen.
   for (const volatile char* letter = name; *letter != '\0'; ++letter) ++size;
   return {name, size};
 }
@@ -271,6 +271,7 @@ std::string_view Loaded::defined_version(uint32_t symbol) const {
 }
 
 std::vector<Slot> Loaded::slots(const NameSet& wanted) const {
+  if (relocations_.empty() && plt_relocations_.empty()) return {};  // the vDSO, which every process has
   // Indexes first, so that the pass over the relocations reads no names.
   std::vector<std::pair<uint32_t, size_t>> symbols;
   std::bitset<4096> filter;

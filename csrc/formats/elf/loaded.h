@@ -18,7 +18,7 @@ namespace gpushim::elf {
 std::string_view name_at(const char* name);
 bool is_named(const char* symbol, std::string_view name);
 
-// Symbol names to look for, with a filter that turns most others away after four bytes.
+// Symbol names to look for, with a filter that rejects most other names by their first four bytes.
 class NameSet {
  public:
   explicit NameSet(std::span<const std::string_view> names);
@@ -44,7 +44,7 @@ struct Slot {
 class Loaded {
  public:
   Loaded(uintptr_t base, std::span<const Elf64_Phdr> segments);
-  // For its symbols alone: it has no segments. This, defines() and has_import() call nothing in libc.
+  // A view for symbol lookups only: it has no segments. This, defines() and has_import() call nothing in libc.
   Loaded(uintptr_t base, const Elf64_Dyn* dynamic);
 
   // Whether both have the same extent and tables. It reads no memory, so either may be stale.

@@ -8,7 +8,7 @@
 namespace gpushim::guards {
 namespace {
 
-// free often ends by jumping to a helper, and so is no longer on the stack. The allocators' own names have prefixes.
+// Helpers count too, known by their allocator's prefix: free often tail-calls one, and is then not on the stack.
 bool is_freeing_function(std::string_view name) {
   name = name.substr(0, name.find('.'));  // the compiler splits off parts, such as free.cold
   if (name == "free" || name == "realloc" || name.starts_with("_Zdl") || name.starts_with("_Zda")) return true;

@@ -57,7 +57,7 @@ bool faulted_on_foreign_block(const Crash& crash) {
   return false;
 }
 
-// tcmalloc checks each block, and gives up while its last words are still on the stack.
+// tcmalloc checks each block, and aborts with its error message still on the stack.
 bool refused_foreign_block(const Crash& crash) {
   constexpr size_t bytes_searched = 2048;
   const Bytes top = sys::readable(pointer_to<void>(registers_of(crash.context).stack), bytes_searched);
@@ -120,14 +120,14 @@ CrashEvidence::Frames CrashEvidence::at_first_signal(Frames frames) const {
 std::string_view CrashEvidence::glibc_message() const {
   if (abort_message_ == nullptr || *abort_message_ == nullptr) return {};
   const std::string_view text = *abort_message_ + sizeof(unsigned);
-  // A failed assert() is kept there too, and its words are the program's.
+  // A failed assert() is kept there too, and its text could be anything.
   return mentions_any(text, {"Assertion `"}) ? "" : text;
 }
 
 bool CrashEvidence::failed_in_glibc(const Crash& crash, Frames frames) const {
   if (glibc_allocator_.empty()) return false;
   if (crash.signal == SIGABRT) {
-    // glibc has other words for a block that is freed twice, and for most overruns.
+    // glibc has other messages for a block that is freed twice, and for most overruns.
     if (!certain_)
       return mentions_any(glibc_message(), {"(): invalid pointer", "(): invalid size", "old size", "(out)"});
     return mentions_any(glibc_message(), {"free", "alloc", "corrupt", "chunk"});

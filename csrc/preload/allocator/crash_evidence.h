@@ -1,4 +1,4 @@
-// Whether a crash is the work of a given split.
+// Whether a given split caused a crash.
 //
 // After a warning, any crash in one of the two allocators counts. A split that is only suspected may not exist, so the
 // crash must be what such a split causes: an allocator failing on a block that it was handed by the code in question.
@@ -34,7 +34,7 @@ class CrashEvidence {
   CodeRanges libc_;
   CodeRanges abort_;
   CodeRanges glibc_allocator_;
-  const char* const* abort_message_ = nullptr;  // glibc's last words: a 4-byte size, then text
+  const char* const* abort_message_ = nullptr;  // glibc's __abort_msg: a 4-byte size, then text
   CodeRanges cxx_runtime_;
   CodeRanges allocator_libraries_;  // libjemalloc and its like
   CodeRanges linkers_;              // libraries with an allocator linked in

@@ -34,7 +34,8 @@ void on_crash(int signal, siginfo_t* info, void* context) {
   if (next.sa_handler != SIG_DFL) {
     return (next.sa_flags & SA_SIGINFO) != 0 ? next.sa_sigaction(signal, info, context) : next.sa_handler(signal);
   }
-  // It arrives as this returns, so a core dump shows the right place. Not every fault would happen again by itself.
+  // Send the signal again, since not every fault would recur. It arrives as this returns, so a core dump shows the
+  // place of the crash.
   sigaction(signal, &next, nullptr);
   sys::send_again(*info);
   sigdelset(&interrupted.uc_sigmask, signal);  // after sigsuspend, the mask to return to may block it
@@ -73,7 +74,7 @@ constexpr std::array signal_hooks = {
     GPUSHIM_SIGNAL_HOOK(sysv_signal, SetsHandler), GPUSHIM_SIGNAL_HOOK(__sysv_signal, SetsHandler),
 };
 
-// Past the wrapper.
+// Bypasses the wrapper above.
 int real_sigaction(int signal, const Action* action, Action* old) {
   const uintptr_t original = *signal_hooks[0].original;
   return (original != 0 ? pointer_to<decltype(real_sigaction)>(original) : sigaction)(signal, action, old);
@@ -86,7 +87,7 @@ Action action_of(int signal) {
 }
 
 bool hide_handlers(const loader::Objects& process) {
-  // Something that wraps them itself, as the sanitizers and the JVM's libjsig do, has kept their real addresses.
+  // Sanitizers and the JVM's libjsig wrap these too. They have saved the real addresses, and would bypass our wrappers.
   const auto is_glibcs = [&](const loader::Hook& hook) {
     const loader::Binding found = process.global(hook.name);
     return found.provider == nullptr || loader::is_part_of_glibc(found.provider->map);
@@ -100,12 +101,12 @@ void install_handler(int signal) {
   action_before(signal) = before;
   Action ours = before;
   ours.sa_sigaction = on_crash;
-  // Not on a signal stack that the program made for a handler of its own, and that may be too small for this one.
+  // SA_ONSTACK only if the displaced handler had it: the program's signal stack may be too small for this handler.
   ours.sa_flags = SA_SIGINFO | (before.sa_handler != SIG_DFL ? before.sa_flags : 0);
   Action displaced{};
   real_sigaction(signal, &ours, &displaced);
   if (displaced.sa_handler != before.sa_handler)
-    real_sigaction(signal, &displaced, nullptr);  // another thread's, just now
+    real_sigaction(signal, &displaced, nullptr);  // another thread has just installed it
 }
 
 }  // namespace

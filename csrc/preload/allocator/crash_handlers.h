@@ -1,9 +1,9 @@
-// Catches a crash only where the program would die of it at once, and so that the program cannot tell.
+// Signal handlers that see a crash only if it would kill the program at once, and that the program cannot detect.
 //
 // A handler goes in only for a signal that has none, and not before main, since runtimes such as Rust's and Python's
-// look at the signals first. sigaction and signal are wrapped to report the default action in its place, so that a
-// handler which the program sets later simply replaces it. The child of `gpushim load` is gpushim's own process: there
-// the handlers always go in, and pass the signal on to those that they displace.
+// check for existing handlers as they start. sigaction and signal are wrapped to report the default action in its
+// place, so that a handler which the program sets later simply replaces it. The child of `gpushim load` is gpushim's
+// own process: there the handlers always go in, and pass the signal on to those that they displace.
 #pragma once
 
 #include <ucontext.h>

@@ -24,8 +24,8 @@ struct Watch {
 constinit std::array<std::atomic<const Watch*>, 64> watches{};
 constinit std::atomic<int> watch_readers{0};
 
-constinit std::atomic<pid_t> examining{0};  // this process's, while one of its threads has the two below
-constinit CallStack crashed_calls;          // the handler's stack may be small
+constinit std::atomic<pid_t> examining{0};  // a lock for the two below; a forked child ignores its parent's pid
+constinit CallStack crashed_calls;          // static, since the handler's stack may be small
 constinit bool spoken = false;
 
 // A split that was warned of comes before one that is only suspected.
@@ -42,8 +42,8 @@ const Watch* find_cause(const Crash& crash) {
   return cause;
 }
 
-// Threads often crash together, and one that went ahead would end the process before the other had spoken. The wait is
-// bounded, since the other may never come back.
+// Threads often crash together, and one that did not wait would end the process before another had printed. The wait
+// is bounded, since the other thread may be stuck.
 bool wait_for_turn() {
   constexpr int milliseconds = 200;
   for (int waited = 0; waited < milliseconds; ++waited) {

@@ -1,4 +1,7 @@
 // Checks each load for a second allocator before its constructors run, which is where the crash usually comes.
+//
+// In this folder a "heap" is the loaded object that implements an allocator. A "split" is a library that uses one heap,
+// the "foreign" one, while the code that it exchanges blocks with uses another, the "usual" one.
 
 #include <algorithm>
 
@@ -25,7 +28,7 @@ struct State {
 
 constinit Shared<State, AfterFork::keep> state;
 
-// A new library may exchange blocks with that one, and agrees with it only as long as it is left alone.
+// Healing is refused if an earlier library was left on the same foreign heap: the two may exchange blocks.
 Error older_user(const loader::Objects& process, const std::vector<Split>& splits) {
   const auto unhealed = state.lock()->unhealed;
   for (const auto& [library_start, heap_start] : unhealed) {
@@ -43,23 +46,9 @@ Error try_healing(const loader::Load& load, const std::vector<Split>& splits, He
   if (Error hazard = older_user(load.process, splits)) return hazard;
   if (!heal(load, heaps)) return "its pages cannot be written";
   for (const Split& split : splits) {
-    if (split.certain) redirect_heap(*split.foreign, load.process);
+    if (split.certain) redirect_heap(*split.foreign, heaps);
   }
   return {};
-}
-
-void report_healed(const Split& split, const loader::Load& load) {
-  Finding finding = describe_split(split, load);
-  finding.code = "allocator-healed";
-  // Under an allocator of the user's choice, every deep-bound library is rebound as a matter of course.
-  if (allocator_name(*split.foreign) == "glibc" && split.reason == Split::Reason::deep_bound)
-    finding.severity = Severity::note;
-  finding.summary = cat(file_name(split.library->path()), " was rebound from ", heap_label(*split.foreign), " to ",
-                        heap_label(*split.usual));
-  finding.help = "nothing; GPUSHIM_IGNORE=allocator-healed hides this";
-  std::erase_if(finding.details,
-                [](const Field& detail) { return detail.name == "allocates" || detail.name == "frees"; });
-  journal::record(std::move(finding));
 }
 
 void report_split(Split split, const loader::Load& load, const Error& obstacle) {
@@ -75,16 +64,15 @@ void report_split(Split split, const loader::Load& load, const Error& obstacle) 
 
 void check(const loader::Load& load) {
   Heaps heaps(load.process);
-  if (options().heal_allocator && is_start_up(load) && loader::core_at_start_up())
-    redirect_glibc_if_replaced(load, heaps);
+  if (options().heal_allocator && is_start_up(load) && loader::core_at_start_up()) redirect_glibc_if_replaced(heaps);
   undo_redirected_bindings(load, heaps);
-  if (const auto avoided = split_avoided(load, heaps)) report_healed(*avoided, load);
+  if (const auto avoided = split_avoided(load, heaps)) journal::record(describe_healed(*avoided, load));
   std::vector<Split> splits = find_splits(load, heaps);
   Error obstacle;
   if (options().heal_allocator && !is_start_up(load) && std::ranges::any_of(splits, &Split::certain)) {
     obstacle = try_healing(load, splits, heaps);
     for (const Split& split : splits) {
-      if (!obstacle && split.certain) report_healed(split, load);
+      if (!obstacle && split.certain) journal::record(describe_healed(split, load));
     }
     if (!obstacle) splits = find_splits(load, heaps);
   }

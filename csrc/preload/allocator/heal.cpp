@@ -9,7 +9,7 @@ namespace {
 
 using loader::Object;
 
-// Blocks from these are freed by free(), and the reverse, but they cannot be rebound.
+// The allocators' own APIs. Programs mix them with malloc and free, but they cannot be rebound.
 constexpr auto native_interfaces = std::to_array<std::string_view>(
     {"mallocx",    "rallocx",    "xallocx", "sallocx",   "dallocx",     "sdallocx",          "tc_malloc", "tc_calloc",
      "tc_realloc", "tc_free",    "tc_new",  "tc_delete", "tc_memalign", "tc_posix_memalign", "mi_malloc", "mi_zalloc",
@@ -27,7 +27,7 @@ bool may_have_started(const Object& object, Heaps& heaps) {
 
 uintptr_t proper_target(const loader::Load& load, const Object& object, std::string_view name, Heaps& heaps) {
   const Object* runtime = is_operator(name) ? heaps.runtime_of(object) : nullptr;
-  // A libstdc++ that is already running has blocks from its own choice.
+  // A libstdc++ that was loaded earlier already holds blocks, so use whichever operator it uses.
   if (runtime != nullptr && std::ranges::count(load.objects, runtime) == 0)
     return heaps.call_target(*runtime, name).address;
   if (const uintptr_t global = load.process.global(name).address) return global;
@@ -71,7 +71,7 @@ bool heal(const loader::Load& load, Heaps& heaps) {
     for (const elf::Slot& slot : heaps.slots(*object)) {
       const std::string_view name = allocation_family[slot.name];
       const loader::Binding now = load.process.binding(*object, slot, name);
-      // A library's own operators may have been inlined in part, so they stay. The malloc beneath them moves.
+      // A library's own operators may have been inlined in part, so only the malloc that they call is rebound.
       const bool home_made = is_operator(name) && now.provider != nullptr && allocator_name(*now.provider).empty() &&
                              !is_cxx_runtime(*now.provider);
       const uintptr_t target = home_made ? 0 : proper_target(load, *object, name, heaps);

@@ -23,7 +23,7 @@ bool is_allocator_library(const Object& object) {
 
 const std::vector<elf::Slot>& Heaps::slots(const Object& object) {
   const auto [found, added] = slots_.try_emplace(&object);
-  if (added) found->second = object.elf.slots(family_);
+  if (added) found->second = object.elf.slots(elf::NameSet(allocation_family));
   return found->second;
 }
 
@@ -39,7 +39,8 @@ const Object* Heaps::heap_behind(const Object* provider, std::string_view name) 
   if (provider == nullptr || !is_operator(name)) return provider;
   const bool releases = name.starts_with("_Zd");
   const std::string_view plain = releases ? "_ZdlPv" : "_Znwm";
-  // A runtime's other operators call the plain pair, which may be replaced. So does cuFile's lone sized delete.
+  // libstdc++'s other operators call plain new and delete, which may be replaced. So does an operator that a library
+  // defines without the plain one, such as cuFile's sized delete.
   if (is_cxx_runtime(*provider) || !provider->elf.defines(plain)) {
     const Object* replaced = name == plain ? provider : call_target(*provider, plain).provider;
     if (replaced != provider && replaced != nullptr) return heap_behind(replaced, plain);

@@ -9,8 +9,8 @@
 
 namespace gpushim::guards {
 
-// The first eight are the C functions that are compared, and the next eight the operators. The others only need to move
-// with them in a repair.
+// The first eight are the C functions that are compared, and the next eight the operators. The others are only rebound
+// along with them, by healing.
 inline constexpr auto allocation_family = std::to_array<std::string_view>({
     "malloc",
     "calloc",
@@ -69,10 +69,10 @@ bool is_cxx_runtime(const loader::Object& object);
 // same symbols, so here alone the soname counts.
 bool is_allocator_library(const loader::Object& object);
 
-// Answers for one load. It keeps each object's slots, since every new library asks about the same libstdc++.
+// Valid for one load. It caches each object's slots, since every new library asks about the same libstdc++.
 class Heaps {
  public:
-  explicit Heaps(const loader::Objects& process) : process_(process), family_(allocation_family) {}
+  explicit Heaps(const loader::Objects& process) : process_(process) {}
 
   [[nodiscard]] const loader::Objects& process() const { return process_; }
   const std::vector<elf::Slot>& slots(const loader::Object& object);
@@ -85,7 +85,6 @@ class Heaps {
 
  private:
   const loader::Objects& process_;
-  elf::NameSet family_;
   std::map<const loader::Object*, std::vector<elf::Slot>> slots_;
 };
 

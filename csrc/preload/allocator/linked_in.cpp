@@ -25,7 +25,7 @@ constexpr auto page_sources = std::to_array<std::string_view>({"mmap", "sbrk"});
 
 // A wrapper looks up the allocator behind it, or calls it by another name: __libc_malloc, PyMem_RawMalloc, pool_free.
 bool may_lead_to_other_heap(std::string_view import) {
-  // The C++ runtime's names are full of allocators.
+  // Many of the C++ runtime's own names contain "alloc".
   constexpr std::array runtime = {"_ZS", "_ZNS", "_ZNKS", "_ZT", "__cxa_"};
   if (std::ranges::any_of(runtime, [&](const char* prefix) { return import.starts_with(prefix); })) return false;
   constexpr std::array words = {"dlsym", "dlvsym", "alloc", "Alloc", "memalign", "_free"};
@@ -52,7 +52,7 @@ bool manages_pages(const Object& object) {
          object.elf.imports("madvise") && object.elf.imports_any(page_sources);
 }
 
-// An operator delete that is free under another name cannot go through free's slot.
+// An operator delete that is an alias of free never calls through free's slot.
 bool delete_is_free(const Object& object) {
   const Elf64_Sym* c_function = object.elf.definition("free");
   const Elf64_Sym* cxx_function = object.elf.definition("_ZdlPv");
@@ -76,7 +76,7 @@ bool is_own_heap(const Object& object, Blocks blocks, Heaps& heaps) {
   if (!object.elf.defines("malloc") || !object.elf.defines("free") || !has_memory_for_heap(object)) return false;
   if (object.elf.has_import(may_lead_to_other_heap)) return false;
   if (blocks == Blocks::c || delete_is_free(object)) return true;
-  // Its operators may only call malloc and free, and so use whichever heap won those.
+  // Its operators may only call malloc and free, and so use whichever heap those are bound to.
   return heaps.call_target(object, "malloc").provider == &object &&
          heaps.call_target(object, "free").provider == &object;
 }

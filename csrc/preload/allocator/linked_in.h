@@ -6,13 +6,14 @@
 
 namespace gpushim::guards {
 
-// Those of malloc, or those of operator new. A library can have one heap for each.
+// Blocks from malloc, or from operator new. A library can have one heap for each.
 enum class Blocks { c, cxx };
 
 // Whether the object's own code frees blocks that libc, or libstdc++, has made for it.
 bool frees_foreign_blocks(const loader::Object& object, Blocks blocks);
 
-// Whether the object calls its own malloc directly. An allocator's own library counts only if it takes others' blocks.
+// Whether the object calls its own malloc directly. An allocator's own library counts only if it also frees
+// blocks from libc or libstdc++.
 bool has_private_malloc(const loader::Object& object, Heaps& heaps);
 
 // Whether the functions that the object exports for these blocks are a heap, and cannot be wrappers of another: it has

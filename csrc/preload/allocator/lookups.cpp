@@ -20,7 +20,7 @@ using loader::Object;
 constinit Shared<std::map<std::pair<uintptr_t, std::string_view>, uintptr_t>, AfterFork::keep> originals;
 constinit std::atomic<bool> any_redirected{false};
 
-// jemalloc 5.3 lacks this one function, and would be handed glibc's blocks.
+// jemalloc 5.3 has no pvalloc, so glibc's would make blocks that jemalloc is then asked to free.
 struct Pvalloc {
   static inline constinit std::atomic<uintptr_t> original{0};
   static void* wrapper(size_t size) {
@@ -30,9 +30,9 @@ struct Pvalloc {
 };
 constexpr std::array pvalloc_hook = {loader::hook_for<Pvalloc>("pvalloc")};
 
-// The first in the search that is a heap. Any before it are wrappers, such as a profiler's.
-const Object* heap_of_process(const loader::Objects& process, Heaps& heaps) {
-  for (const Object& object : process.all()) {
+// The first object whose malloc is a real allocator. Any malloc before it is a wrapper, such as a profiler's.
+const Object* heap_of_process(Heaps& heaps) {
+  for (const Object& object : heaps.process().all()) {
     if (!object.elf.defines("malloc")) continue;
     if (!allocator_name(object).empty() || is_own_heap(object, Blocks::c, heaps)) return &object;
   }
@@ -61,17 +61,16 @@ void for_redirected_slots(const loader::Load& load, Heaps& heaps, Visit visit) {
 
 }  // namespace
 
-void redirect_heap(const Object& heap, const loader::Objects& process) {
-  Heaps heaps(process);
-  const Object* usual = heap_of_process(process, heaps);
+void redirect_heap(const Object& heap, Heaps& heaps) {
+  const Object* usual = heap_of_process(heaps);
   if (usual == nullptr || usual == &heap) return;
   any_redirected = true;
   for (const std::string_view name : allocation_family) {
     const Elf64_Sym* symbol = heap.elf.definition(name);
-    // A wrapper looks for the next definition. If that were redirected, it would lead back to the wrapper.
+    // If the usual heap lacks the function, a wrapper's dlsym(RTLD_NEXT) finds this one. Redirecting it would loop.
     if (symbol == nullptr || is_operator(name) || !usual->elf.defines(name)) continue;
     originals.lock()->emplace(std::pair(heap.elf.start(), name), heap.elf.address(*symbol));
-    loader::redirect(heap, name, process.global(name).address);
+    loader::redirect(heap, name, heaps.process().global(name).address);
   }
 }
 
@@ -80,18 +79,18 @@ void forget_heap(const Object& heap) {
   std::erase_if(*originals.lock(), [&](const auto& entry) { return entry.first.first == heap.elf.start(); });
 }
 
-void redirect_glibc_if_replaced(const loader::Load& start_up, Heaps& heaps) {
-  const loader::Objects& process = start_up.process;
+void redirect_glibc_if_replaced(Heaps& heaps) {
+  const loader::Objects& process = heaps.process();
   const Object* glibc = process.global("gnu_get_libc_version").provider;
-  const Object* usual = heap_of_process(process, heaps);
-  // Such a library may have blocks of glibc's already, and be yet to bind its free.
+  const Object* usual = heap_of_process(heaps);
+  // Such a library may hold blocks from glibc already, while its lazy slot for free is still unbound.
   const auto may_use_glibc = [](const Object& object) {
     return object.has_started && loader::is_deep_bound(object.map);
   };
   if (glibc == nullptr || usual == nullptr || usual == glibc || std::ranges::any_of(process.all(), may_use_glibc))
     return;
-  redirect_heap(*glibc, process);
-  // A wrapper may be using __libc_malloc and its kin already.
+  redirect_heap(*glibc, heaps);
+  // Not behind a wrapper of malloc, which may be calling __libc_malloc and the like already.
   if (process.global("malloc").provider == usual) redirect_glibcs_aliases(*glibc, *usual);
   if (!usual->elf.defines("pvalloc") && usual->elf.defines("valloc")) loader::install(process, *glibc, pvalloc_hook);
 }
@@ -100,7 +99,7 @@ std::optional<Split> split_avoided(const loader::Load& load, Heaps& heaps) {
   std::optional<Split> split;
   for_redirected_slots(load, heaps, [&](const Object& object, const elf::Slot& slot, const Object& heap) {
     if (split || slot.name >= compared_functions || allocator_name(heap) != "glibc") return;
-    split = Split{&object, &heap, nullptr, heap_of_process(load.process, heaps), Split::Reason::deep_bound, true};
+    split = Split{&object, &heap, nullptr, heap_of_process(heaps), Split::Reason::deep_bound, true};
   });
   return split;
 }

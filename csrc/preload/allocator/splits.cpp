@@ -17,12 +17,15 @@ class Search {
   Search(const loader::Load& load, Heaps& heaps) : load_(load), heaps_(heaps) {}
 
   std::vector<Split> run() {
+    const bool has_operators = load_.process.global("_Znwm").provider != nullptr;
     for (const Object* object : load_.objects) {
+      if (object->name.empty()) continue;  // the executable comes first in every search, so it sets the usual heap
       // Julia deep-binds the core too, which frees only its own blocks.
       if (object->elf.contains(address_of(&allocation_family))) continue;
-      // Start-up objects all search one scope, so their slots agree. What the executable defines comes first in it.
-      if (!at_start_up_) compare_slots(*object);
-      if (!object->name.empty()) look_inside(*object);
+      // Start-up objects all search one scope, so they agree on malloc. Only operator new and delete can be at odds,
+      // and a C program is spared the pass over its libraries' relocations.
+      if (!object->at_start_up || has_operators) compare_slots(*object);
+      look_inside(*object);
     }
     return std::move(splits_);
   }
@@ -36,16 +39,16 @@ class Search {
     return !is_allocator_library(object) && (object.elf.defines("malloc") || !is_cxx_runtime(object));
   }
 
-  bool is_shown(const Split& split, Blocks blocks) {
+  bool is_certain(const Split& split, Blocks blocks) {
     if (split.reason == hidden) return false;
     const auto is_known = [](const Object* heap) { return !allocator_name(*heap).empty(); };
     const Object& library = *split.library;
-    // Many a library keeps a heap to itself and works. For such a one, the imports must show blocks crossing too.
+    // Many libraries have a private heap and work well, so the imports must also show blocks changing hands.
     const bool may_keep_to_itself =
         split.foreign == &library && (split.reason == bound_statically || !was_asked_for(library));
     if (is_known(split.foreign) && is_known(split.usual) && !may_keep_to_itself) return true;
     const auto is_heap = [&](const Object* heap) { return is_known(heap) || is_own_heap(*heap, blocks, heaps_); };
-    if (is_cxx_runtime(library) && !library.elf.defines("malloc")) return false;  // it imports what it may never use
+    if (is_cxx_runtime(library) && !library.elf.defines("malloc")) return false;  // its imports prove nothing
     return frees_foreign_blocks(library, blocks) && is_heap(split.foreign) && is_heap(split.usual);
   }
 
@@ -61,7 +64,7 @@ class Search {
       return std::minmax(other.foreign, other.usual) == std::minmax(split.foreign, split.usual);
     });
     if (known != splits_.end() && known->certain) return;
-    split.certain = is_shown(split, blocks);
+    split.certain = is_certain(split, blocks);
     split.linked_in = split.certain && is_linked_in(split);
     if (known == splits_.end()) return splits_.push_back(split);
     if (split.certain) *known = split;
@@ -102,7 +105,7 @@ class Search {
     }
   }
 
-  // Calls that the linker bound have no slot.
+  // Looks for an allocator inside the object. Calls to that may have been bound at link time, and so have no slot.
   void look_inside(const Object& object) {
     const auto process_heap = [&] { return load_.process.global("malloc").provider; };
     const bool has_malloc = object.elf.defines("malloc");
@@ -122,7 +125,6 @@ class Search {
 
   const loader::Load& load_;
   Heaps& heaps_;
-  bool at_start_up_ = is_start_up(load_);
   std::vector<Split> splits_;
 };
 
@@ -150,6 +152,19 @@ std::string fix(const Split& split) {
   if (!split.certain) return cat("nothing, unless the program crashes in free; then ", remedy(split));
   return remedy(split);
 }
+
+Fields details_of(const Split& split, const loader::Load& load, Value allocates = {}, Value frees = {}) {
+  const Object& loaded_by = split.library->at_start_up ? load.process.all().front() : *load.objects[0];
+  return {{"file", split.library->path()},
+          {"loaded_by", loaded_by.path()},
+          {"allocates", std::move(allocates)},
+          {"frees", std::move(frees)},
+          {"why", why(split)},
+          {"library_allocator", split.foreign->path()},
+          {"process_allocator", split.usual->path()}};
+}
+
+std::string pair_of_heaps(const Split& split) { return cat(split.foreign->name, '\n', split.usual->name); }
 
 }  // namespace
 
@@ -189,14 +204,21 @@ Finding describe_split(const Split& split, const loader::Load& load) {
                      usual)
                : cat(library, split.certain ? " uses " : " may use ", foreign, ", but ", partner, " uses ", usual),
           fix(split),
-          {{"file", split.library->path()},
-           {"loaded_by", load.objects[0]->path()},
-           {"allocates", half ? cat("operator new, with ", foreign) : cat(partner, ", with ", usual)},
-           {"frees", half ? cat("operator delete, with ", usual) : cat(library, ", with ", foreign)},
-           {"why", why(split)},
-           {"library_allocator", split.foreign->path()},
-           {"process_allocator", split.usual->path()}},
-          cat(split.foreign->name, '\n', split.usual->name)};
+          details_of(split, load, half ? cat("operator new, with ", foreign) : cat(partner, ", with ", usual),
+                     half ? cat("operator delete, with ", usual) : cat(library, ", with ", foreign)),
+          pair_of_heaps(split)};
+}
+
+Finding describe_healed(const Split& split, const loader::Load& load) {
+  // Only a note: under a preloaded allocator, every deep-bound library is rebound as a matter of course.
+  const bool is_routine = allocator_name(*split.foreign) == "glibc" && split.reason == deep_bound;
+  return {
+      "allocator-healed",
+      is_routine ? Severity::note : Severity::warning,
+      cat(name_of(*split.library), " was rebound from ", heap_label(*split.foreign), " to ", heap_label(*split.usual)),
+      "nothing; GPUSHIM_IGNORE=allocator-healed hides this",
+      details_of(split, load),
+      pair_of_heaps(split)};
 }
 
 }  // namespace gpushim::guards

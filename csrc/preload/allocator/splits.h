@@ -13,7 +13,7 @@ struct Split {
   enum class Reason {
     deep_bound,        // RTLD_DEEPBIND put the library's dependencies ahead of the process's allocator
     runtime_bound,     // libstdc++ was bound before this library brought other operators
-    half_replaced,     // the allocator's operator new won, but not its free
+    half_replaced,     // the allocator's operator new won the lookup, but its free did not
     bound_statically,  // -Bsymbolic
     hidden,            // the library seems to have an allocator that it does not export
   };
@@ -25,7 +25,7 @@ struct Split {
   Reason reason;
   // The bindings show it. Otherwise they only suggest it: one side may be a mere wrapper, or no block may ever cross.
   bool certain = false;
-  // Of a certain split: the foreign heap is part of a library that can call it directly, where no rebinding reaches.
+  // Only if certain: the foreign heap is linked into a library, whose direct calls to it cannot be rebound.
   bool linked_in = false;
   bool healing_refused = false;
 };
@@ -37,7 +37,9 @@ std::vector<Split> find_splits(const loader::Load& load, Heaps& heaps);
 
 // allocator-mismatch. Its cause is the pair of heaps, however many libraries share it.
 Finding describe_split(const Split& split, const loader::Load& load);
-// What ends the split.
+// allocator-healed, for a split that has been ended by rebinding.
+Finding describe_healed(const Split& split, const loader::Load& load);
+// What the user can do to end the split.
 std::string remedy(const Split& split);
 // "jemalloc (libjemalloc.so.2)"
 std::string heap_label(const loader::Object& heap);
