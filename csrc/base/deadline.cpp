@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "base/bytes.h"
 #include "base/shield.h"
+#include "base/signals.h"
 
 namespace gpushim {
 namespace {
@@ -27,15 +27,13 @@ bool start_thread(pthread_t& thread, std::function<void()>* work) {
   pthread_attr_t small;
   pthread_attr_init(&small);
   pthread_attr_setstacksize(&small, stack_size);
-  // The host's signals are for the host's threads.
+  // The new thread inherits the mask, and so never takes a signal that was meant for the host.
   sigset_t all;
-  sigset_t before;
   sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
-  // The host's thread-local variables come out of that size, and may be larger.
+  const sys::SignalBlock block(all);
+  // The host's thread-local variables are carved out of the stack. If they do not fit, fall back to the default size.
   const bool started = pthread_create(&thread, &small, run_and_delete, work) == 0 ||
                        pthread_create(&thread, nullptr, run_and_delete, work) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   pthread_attr_destroy(&small);
   return started;
 }

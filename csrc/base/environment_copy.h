@@ -6,15 +6,15 @@
 
 namespace gpushim::sys {
 
-// Every "NAME=value", each followed by a NUL. Nothing when the environment would not hold still.
+// Every "NAME=value", each followed by a NUL. Nothing if another thread kept changing the environment.
 std::optional<std::string> copy_environment();
 
 // Renews the copy behind environment(). A healthy job pays for this only as it starts CUDA or a GPU, when the driver
 // reads the environment too.
 void refresh_environment();
 
-// The place of "NAME=value" in `environ`, or null. Shells have their own getenv and setenv, which go wrong before main.
-// No other thread may be in setenv.
+// The place of "NAME=value" in `environ`, or null. Not getenv, since shells define their own, which fails before
+// main. No other thread may be in setenv.
 char** find_entry(std::string_view name_and_equals);
 
 }  // namespace gpushim::sys

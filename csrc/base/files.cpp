@@ -49,7 +49,7 @@ bool OpenFiles::has(dev_t device, ino_t inode) {
 
 MappedFile::MappedFile(const std::string& path, OpenFiles* to_avoid, bool copies) {
   struct stat status {};
-  // Before opening, which a device or a FIFO would notice.
+  // Checked before opening, since opening a device or a FIFO has side effects.
   if (stat(path.c_str(), &status) != 0) {
     error_ = error_text(errno);
   } else if (!S_ISREG(status.st_mode)) {
@@ -96,7 +96,7 @@ Descriptor nameless_file() {
     if (directory.empty()) continue;
     std::string name = cat(directory, "/gpushim-XXXXXX");
     int fd = open(std::string(directory).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    // Network file systems lack that.
+    // Network file systems lack O_TMPFILE.
     if (fd < 0 && (fd = mkostemp(name.data(), O_CLOEXEC)) >= 0) unlink(name.c_str());
     if (fd >= 0) return Descriptor(fd);
   }
@@ -186,7 +186,7 @@ int make_directories(const std::string& path) {
 }
 
 std::string error_text(int number) {
-  // In the host's locale this would call getenv. glibc's "C" locale is a constant, which needs no freeing.
+  // Translating to the host's locale would call getenv. glibc's "C" locale is a constant, which needs no freeing.
   const locale_t before = uselocale(newlocale(LC_ALL_MASK, "C", nullptr));
   std::array<char, 128> buffer{};
   const char* text = strerror_r(number, buffer.data(), buffer.size());

@@ -26,11 +26,11 @@ class Descriptor {
   int fd_;
 };
 
-// The same file, under a number that a host with a closed stdin, stdout or stderr cannot take for one of them.
+// The same file under a descriptor above 2, so that a host with a closed stdin, stdout or stderr cannot write to it.
 Descriptor above_standard_streams(Descriptor file);
 
-// The files that this process has open, as of the first question. Closing any descriptor of a file drops the process's
-// POSIX locks on it, so the core does not open these.
+// The files that this process has open, as of the first call to has(). Closing any descriptor of a file drops the
+// process's POSIX locks on it, so the core does not open these.
 class OpenFiles {
  public:
   bool has(dev_t device, ino_t inode);
@@ -61,8 +61,8 @@ class MappedFile {
   Error error_;
 };
 
-// The same, but read into memory. Reading a mapped file gives SIGBUS once somebody has cut it short, so a job maps only
-// libraries, which it could not outlive the rewriting of in any case.
+// The same, but read into memory. Reading a mapped file gives SIGBUS once somebody has truncated it. So in a job only
+// loaded libraries are mapped, since truncating one of those would crash the job anyway.
 class CopiedFile : public MappedFile {
  public:
   explicit CopiedFile(const std::string& path) : MappedFile(path, nullptr, true) {}

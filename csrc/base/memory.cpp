@@ -26,8 +26,8 @@ bool can_read(uintptr_t address) {
 
 }  // namespace
 
-// The kernel reads the word to compare it, and fails with EAGAIN if it differs. With nobody to wake or move, nothing
-// changes. Unlike process_vm_readv, no sandbox forbids this call; unlike mincore, it notices a guard page.
+// The kernel reads the word to compare it, and fails with EAGAIN if it differs. No waiter is woken or moved, so
+// nothing changes. Unlike process_vm_readv, no sandbox forbids this call; unlike mincore, it notices a guard page.
 bool holds_word(uintptr_t address, uint32_t word) {
   return syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, address, word) >= 0;
 }
@@ -58,7 +58,7 @@ bool overwrite(uintptr_t address, uintptr_t value, int protection) {
   const bool locked = (protection & PROT_WRITE) == 0;
   // Write is added to the flags: on aarch64 a symbol table shares its page with code that other threads are running.
   if (locked && mprotect(page, getpagesize(), protection | PROT_WRITE) != 0) {
-    // A W^X policy refuses that, but not this.
+    // A W^X policy refuses that mprotect, but allows a write through /proc.
     const Descriptor memory(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
     return memory && pwrite(memory.get(), &value, sizeof value, static_cast<off_t>(address)) == sizeof value;
   }

@@ -14,12 +14,12 @@
 namespace gpushim::sys {
 namespace {
 
-// The loader also expands $ORIGIN and its kin.
+// The loader also expands $ORIGIN and the like.
 bool fits(std::string_view path) {
   return path.starts_with('/') && path.find_first_of(" :$") == std::string_view::npos;
 }
 
-// Whoever can write here can run code in the user's jobs.
+// The directory must be private: whoever can write to it can run code in the user's jobs.
 bool make_private(const std::string& directory) {
   make_directories(std::string(directory_name(directory)));
   mkdir(directory.c_str(), 0700);

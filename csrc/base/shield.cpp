@@ -32,8 +32,8 @@ void hide_from_sanitizers([[maybe_unused]] bool hidden) {
 #endif
 }
 
-// The core asks the kernel whether memory can be read, which valgrind reports wherever the answer is not a plain yes.
-// This is valgrind's way of taking a request: instructions that do nothing on a real processor.
+// The core asks the kernel whether memory can be read, and valgrind would report each probe of a bad address.
+// This is a valgrind client request: instructions that do nothing on a real processor.
 void hide_from_valgrind(bool hidden) {
   constexpr intptr_t change_error_reporting = 0x1801;
   const std::array<intptr_t, 6> request = {change_error_reporting, hidden ? 1 : -1};
@@ -54,7 +54,8 @@ void hide_from_valgrind(bool hidden) {
 sigset_t signals_that_wait() {
   sigset_t signals;
   sigfillset(&signals);
-  // Faults cannot wait. With the last two Boehm's collector stops all threads, one of which may be inside malloc.
+  // Faults must not be blocked. Nor must SIGPWR and SIGXCPU, with which Boehm's garbage collector stops all threads:
+  // it could deadlock with one that is inside malloc.
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT, SIGPWR, SIGXCPU}) {
     sigdelset(&signals, signal);
   }

@@ -5,7 +5,7 @@
 
 namespace gpushim {
 
-// How often gpushim has failed inside. The report states it, since each failure is something not seen.
+// How often gpushim has failed inside. The report states it, since each failure may have hidden a finding.
 inline constinit std::atomic<int> internal_failures{0};
 
 // A lambda, borrowed for the length of a call. Unlike std::function it neither allocates nor has a destructor.
@@ -24,11 +24,12 @@ class Work {
 // Runs `work`, and returns whether it finished. An exception is counted, and goes no further.
 bool contained(Work work) noexcept;
 
-// As contained(), for each entry from the host. errno is kept. Cancellation and the host's signal handlers wait until
-// the work is done, since either may leave by a jump while a lock is held.
+// As contained(), for wherever the host calls into gpushim. errno is kept. Cancellation and the host's signal handlers
+// wait until the work is done, since either may leave by a jump while a lock is held.
 //
-// They act as this returns, and may unwind the stack. The core's own copy of the unwinder aborts if glibc's meets a
-// destructor, a `try` or a `noexcept`, so no frame between the host and this call may have one.
+// A pending cancellation or handler runs as this returns, and may unwind the stack with glibc's unwinder. The core
+// links its own C++ runtime, which aborts when that unwinder calls it. So no frame between the host and this call may
+// have a destructor, a `try` or a `noexcept`.
 void shielded(Work work);
 
 }  // namespace gpushim

@@ -34,7 +34,7 @@ inline sigset_t every_signal() {
   return all;
 }
 
-// Gives this thread a signal that it has taken, with its sender and its cause as they were.
+// Sends this thread a signal that it has already received, with the same sender and cause.
 inline void send_again(siginfo_t& info) {
   if (syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), info.si_signo, &info) != 0) raise(info.si_signo);
 }

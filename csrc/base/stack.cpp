@@ -11,11 +11,12 @@
 namespace gpushim {
 namespace {
 
-// Only the pages that are touched cost memory. Valgrind takes a jump of less than 2 MB for a large frame.
+// Only the pages that are touched cost memory. The guards are large because valgrind mistakes a stack switch of less
+// than 2 MB for a large frame.
 constexpr size_t stack_size = 4 << 20;
 constexpr size_t guard_size = 4 << 20;
 
-// It lies above the new stack, as it is too large for the old one.
+// Kept in the new stack's mapping, since the caller's stack may be only 16 KB.
 struct Switch {
   Work work;
   ucontext_t caller = {};
@@ -45,7 +46,7 @@ bool on_large_stack(Work work) {
     state->callee.uc_link = &state->caller;
     makecontext(&state->callee, reinterpret_cast<void (*)()>(enter), 2, static_cast<unsigned>(address_of(state) >> 32),
                 static_cast<unsigned>(address_of(state)));
-    // Not swapcontext, of which a host's AddressSanitizer prints a warning.
+    // Not swapcontext, which makes a host's AddressSanitizer print a warning.
     getcontext(&state->caller);
     if (!state->entered) {
       state->entered = true;

@@ -58,9 +58,9 @@ bool take_prefix(std::string_view& text, std::string_view prefix);
 // Removes the decimal number that `text` starts with, and returns it.
 std::optional<int> take_number(std::string_view& text);
 
-// Of UTF-8.
+// Counts UTF-8 characters, not bytes.
 size_t characters_in(std::string_view text);
-// With spaces after it, up to `width` characters.
+// `text` followed by spaces, up to `width` characters.
 std::string padded(std::string_view text, size_t width);
 
 // Rewrites each byte that is not valid UTF-8 as \xNN.

@@ -63,7 +63,7 @@ const Zlib& system_zlib() {
   return zlib;
 }
 
-// The first piece is small, as most members are turned away by their first bytes.
+// The first piece is small, as most members are rejected by their first bytes.
 size_t next_piece_size(uint64_t done) { return done == 0 ? 512 : 256 << 10; }
 
 Error inflate_all(const Zlib& zlib, Bytes packed, const std::function<bool(Bytes)>& take) {

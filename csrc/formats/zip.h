@@ -28,9 +28,9 @@ struct ZipMember {
 // It also fails beyond the limits on the index and on what would be unpacked. The members point into `zip`.
 Error read_zip_index(Bytes zip, std::vector<ZipMember>& members);
 
-// Why a member, however sound, cannot be unpacked here.
+// Why this reader cannot unpack a member, even an undamaged one.
 Error obstacle_to(const ZipMember& member);
-// Passes a member's bytes to `take` piece by piece, until that returns false. No more than its `size` ever comes.
+// Passes a member's bytes to `take` piece by piece, until that returns false. It never passes more than its `size`.
 Error unzip(Bytes zip, const ZipMember& member, const std::function<bool(Bytes)>& take);
 
 }  // namespace gpushim::scan

@@ -54,7 +54,7 @@ Entry entry_from(const EntryHeader& header, Bytes padded) {
                   : has(flag_zstd)     ? Packing::zstd
                   : has(flag_lz4)      ? Packing::lz4
                                        : Packing::none;
-  // Nothing says that a later kind keeps an architecture there.
+  // A kind that is not known here may use the architecture field for something else.
   entry.arch = entry.kind == Kind::unknown ? 0 : static_cast<int>(header.arch);
   if (entry.kind == Kind::ptx) entry.isa = {header.major, header.minor};
   if (entry.kind == Kind::tile) entry.isa = {header.major >> 8, header.major & 0xff};

@@ -32,7 +32,7 @@ struct Wrapper {
 
 // The size, with its header, that the fatbin at the start of `bytes` claims. Nothing when there is none.
 std::optional<uint64_t> fatbin_size(Bytes bytes);
-// Copies a few of the bytes being parsed, by some other way than touching them, and says whether it could. A fault on a
+// Copies a few of the bytes being parsed without touching their page, as by pread. False if it cannot. A fault on a
 // mapped file brings sixteen pages in, which costs ten times as much as reading one header.
 using Peek = std::function<bool(Bytes wanted, void* out)>;
 

@@ -13,7 +13,7 @@
 namespace gpushim::image {
 namespace {
 
-// By Kind, and by Variant.
+// Indexed by Kind, and by Variant.
 constexpr std::array<std::string_view, 5> prefixes = {"sm_", "compute_", "lto_", "tile_", "unknown_"};
 constexpr std::array<std::string_view, 3> suffixes = {"", "a", "f"};
 

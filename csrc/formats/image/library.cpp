@@ -184,7 +184,7 @@ void Library::search(Bytes bytes, const std::function<void(Bytes)>& done_with) {
     const void* hit = memmem(window.data(), window.size(), fatbin_signature.data(), fatbin_signature.size());
     bytes.remove_prefix(hit != nullptr ? static_cast<const char*>(hit) - bytes.data() : std::min(stride, bytes.size()));
     if (hit == nullptr) continue;
-    // Code that reads or writes fatbins holds the signature too.
+    // A match may be no fatbin: code that reads or writes fatbins holds the signature too.
     const uint64_t claimed = std::min<uint64_t>(fatbin_size(bytes).value_or(0), bytes.size());
     const Image image = parse_fatbin(bytes);
     if (!image.error) add(image);

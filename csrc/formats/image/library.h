@@ -14,8 +14,8 @@ namespace gpushim::image {
 struct Group {
   Image image;                 // without LTO-IR, repeats and payloads
   bool is_link_input = false;  // from __nv_relfatbin
-  // One entry from each of the first few fatbins that have kernels. Without any, the group's fatbins are too small to
-  // be sure of, and could not be opened.
+  // One entry from each of the first few fatbins that have kernels. Empty if it is unknown whether they have any:
+  // they are small, and could not be unpacked.
   std::vector<Entry> samples = {};
   size_t unsampled = 0;    // its other fatbins
   uint64_t code_size = 0;  // for one GPU, unpacked
@@ -28,7 +28,7 @@ struct Group {
 // It points into the bytes that it has read, so those must outlive it.
 class Library {
  public:
-  // Is told of each fatbin, with its group unless it has no kernels. Returns whether to read on.
+  // A callback for each fatbin, with its group unless it has no kernels. Returns whether to read on.
   using Watch = std::function<bool(const Image&, const Group*)>;
 
   explicit Library(Unpack unpack = {}, Peek peek = {}) : unpack_(std::move(unpack)), peek_(std::move(peek)) {}
@@ -48,7 +48,7 @@ class Library {
 
   [[nodiscard]] std::vector<const Group*> groups() const;
   [[nodiscard]] bool has_kernels() const;
-  // Of every fatbin, with kernels or not.
+  // This covers every fatbin, with kernels or not.
   [[nodiscard]] std::vector<Entry> all_entries() const;
   [[nodiscard]] bool is_device_linked() const { return is_device_linked_; }
   [[nodiscard]] const Error& damage() const { return damage_; }

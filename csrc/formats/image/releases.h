@@ -8,7 +8,7 @@
 
 namespace gpushim::image {
 
-// Nothing is assumed of a later one.
+// The newest release that is known here. Nothing is assumed of a later one.
 inline constexpr Version newest_known_cuda = {13, 5};
 
 // The first CUDA release whose driver accepts a PTX ISA.
@@ -45,7 +45,7 @@ struct Architecture {
 
 // Oldest first.
 std::span<const Architecture> known_architectures();
-// Null for a GPU from after this release.
+// Null for a GPU that is newer than this table.
 const Architecture* architecture_of(int arch);
 
 }  // namespace gpushim::image

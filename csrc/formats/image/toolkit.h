@@ -19,7 +19,7 @@ class Toolkits {
 
   // The release that linked code needs: a runtime is at least as new as each object linked with it.
   [[nodiscard]] std::optional<Version> newest(const Unpack& unpack) const;
-  // The same for an image that is loaded by itself, of which the driver takes one entry. PTX has its own verdict.
+  // The same for an image that is loaded by itself, from which the driver picks one entry. PTX is judged separately.
   [[nodiscard]] std::optional<Version> oldest_cubin(const Unpack& unpack) const;
 
  private:

@@ -59,7 +59,7 @@ Failure Unpacker::fill_buffer(const image::Entry& entry) {
   if (size > buffer_.capacity()) {
     std::string().swap(buffer_);
     buffer_.reserve(size);
-    // Faulting small pages in takes over half as long as unpacking. Only a scan takes turns, so a job's heap is spared.
+    // Faulting in small pages takes over half as long as unpacking. Only `scan` shares buffers and asks for huge pages.
     if (turn_) prefer_huge_pages({buffer_.data(), size});
   }
   buffer_.resize(size);

@@ -10,8 +10,8 @@ namespace gpushim::sys {
 inline constexpr const char* zstd_library = "libzstd.so.1";
 inline constexpr const char* lz4_library = "liblz4.so.1";
 
-// A system library that is opened on first need, and closed with this, so that it is not left in a host's process in
-// place of a copy that the host would have chosen. Both take the loader's lock.
+// A system library that is opened on first need, and closed by the destructor. If it stayed loaded, the host would get
+// it in place of its own copy. Opening and closing take the loader's lock.
 class OnDemand {
  public:
   explicit OnDemand(const char* library) : library_(library) {}
@@ -37,11 +37,11 @@ class OnDemand {
 // One for each file, since it keeps count of that file's work.
 class Unpacker {
  public:
-  // Of those that share `large_buffers`, one at a time has a large buffer, so that memory does not grow with the cores.
+  // Unpackers that share `large_buffers` take turns to hold a large buffer, so that memory does not grow with threads.
   explicit Unpacker(std::recursive_mutex* large_buffers = nullptr, uint64_t max_payload = 48 << 20)
       : large_buffers_(large_buffers), max_payload_(max_payload) {}
 
-  // It must not outlive this.
+  // The result must not outlive this object.
   image::Unpack as_function() {
     return [this](const image::Entry& entry) { return unpack(entry); };
   }

@@ -87,7 +87,7 @@ std::string show_heal(const Options& options) {
   return options.heal_ptx ? "ptx" : "none";
 }
 
-// Adds to `error` if it is none.
+// Appends to `error` if `word` is not a finding code.
 std::optional<Code> parse_code(std::string_view word, Error& error) {
   std::string name = lower(trim(word));
   std::ranges::replace(name, '_', '-');
@@ -204,7 +204,7 @@ constexpr auto table = std::to_array<OptionSpec>({
      [](const Options& options) { return options.log.value_or(""); }},
 });
 
-// The option that an unknown GPUSHIM_* name was meant to be. Null for others' names, such as a module system's.
+// The option that an unknown GPUSHIM_* name was meant to be. Null if it is like none, such as GPUSHIM_ROOT.
 const OptionSpec* intended_option(std::string_view name) {
   constexpr size_t prefix = std::string_view("gpushim").size();
   const std::string rest = lower(name.substr(prefix));

@@ -28,7 +28,7 @@ struct Options {
   std::optional<Severity> print = Severity::warning;
   bool json = false;
   std::vector<Ignore> ignore;
-  // Absolute, so that a later chdir does not move it. Optional, as not every compiler can make a string a constant.
+  // Absolute, so that a later chdir does not move it. Optional, as not every compiler allows a constinit string.
   std::optional<std::string> log;
 
   [[nodiscard]] bool ignores(Code code, const std::string& file) const;
@@ -36,7 +36,7 @@ struct Options {
   [[nodiscard]] bool strict_about(Code code) const;
 };
 
-// Set in the child of `gpushim load`, whose signals are gpushim's own to handle.
+// Set in the child of `gpushim load`, where gpushim may install its crash handlers over any others.
 inline constexpr const char* trial_variable = "_GPUSHIM_TRIAL";
 
 struct OptionSpec {
@@ -46,7 +46,7 @@ struct OptionSpec {
   Error (*parse)(Options& options, std::string_view value);
   // A value that parses back to the same setting.
   std::string (*show)(const Options& options);
-  // If so, `parse` takes the good items even when it returns the error of a bad one.
+  // For a list, `parse` keeps the good items even when it returns the error of a bad one.
   bool is_list = false;
 };
 

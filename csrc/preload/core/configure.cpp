@@ -19,7 +19,7 @@
 namespace gpushim::core {
 namespace {
 
-constinit std::atomic<bool> passing_on{false};
+constinit std::atomic<bool> passing_on{false};  // the `children` setting: whether child processes get the core
 constinit std::atomic<std::string*> pinned_log{nullptr};  // kept reachable for leak checkers
 constinit std::atomic<bool> log_was_pinned{false};        // and no binding has been told yet
 

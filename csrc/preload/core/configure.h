@@ -4,7 +4,7 @@
 
 namespace gpushim::core {
 
-// By their flags' names.
+// The current options as text, each under its flag's name.
 Fields shown_options();
 
 // Makes a relative GPUSHIM_LOG absolute, so that a child which starts in another directory logs to the same place.

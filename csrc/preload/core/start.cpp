@@ -28,7 +28,7 @@
 namespace gpushim::core {
 namespace {
 
-constinit std::atomic<bool> started{false};  // or has settled that it never will
+constinit std::atomic<bool> started{false};  // also set once it is known that the core will stay off
 constinit std::atomic<const link_map*> first_core{nullptr};
 constinit std::array<const loader::Listener*, guards::all.size() + 1> load_listeners{};
 constinit std::array<const driver::Listener*, guards::all.size()> driver_listeners{};
@@ -52,19 +52,20 @@ void start(const link_map* starting) {
     driver_listeners[i] = &guards::all[i]();
   }
   driver::listeners = driver_listeners;
-  // Not inside dl_iterate_phdr, whose lock a profiler's malloc may need. A thread that a constructor has left loading
-  // libraries will have come here first, under dlopen's lock.
+  // This walks the link maps without dl_iterate_phdr's lock, which a profiler's malloc may need. That is safe: if a
+  // constructor has started a thread that calls dlopen, that thread gets here first, holding dlopen's lock.
   loader::watch(load_listeners, starting);
 }
 
-// With no system call and no heap. Once main has begun another thread may be in setenv, so then start() finds out.
+// Detects GPUSHIM=off with no system call and no heap. Once main has begun, another thread may be in setenv, so the
+// check is then left to start().
 bool is_plainly_off() {
   constexpr std::string_view name = "GPUSHIM=";
   char** entry = loader::main_has_begun() ? nullptr : sys::find_entry(name);
   return entry != nullptr && parse_switch(unquoted(*entry + name.size())) == false;
 }
 
-// Returns whether the core has a reason to start, and may call libc.
+// False if the core must wait before it calls libc, is switched off, or is a second copy.
 bool may_start(const link_map* starting) {
   first_core = loader::earlier_core();
   if (first_core == nullptr && !loader::wrappers_are_ready(starting)) return false;

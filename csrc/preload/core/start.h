@@ -5,7 +5,7 @@
 
 namespace gpushim::core {
 
-// For the API. A library's constructor may call it while the core still waits for the others.
+// Starts the core now. A library's constructor may call the API while the core is still waiting for other constructors.
 void start_if_waiting();
 
 // Where another copy of the core was loaded first, that copy's function `name`; otherwise 0. The first copy serves the

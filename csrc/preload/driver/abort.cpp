@@ -14,8 +14,8 @@ constexpr int max_chained_handlers = 8;
 constinit struct sigaction hosts_abort_action {};
 constinit int abort_status = 0;
 
-// A crash handler ends by putting back the one before it and raising the signal again. The signal is blocked here, so
-// that only shows which is next.
+// A crash handler usually ends by restoring the previous handler and raising the signal again. SIGABRT is blocked here,
+// so that raise has no effect, and this loop calls each restored handler in turn.
 void run_handlers_and_exit(int signal, siginfo_t* info, void* context) {
   struct sigaction action = hosts_abort_action;
   sigaction(signal, &action, nullptr);

@@ -23,13 +23,13 @@ constinit std::atomic<const link_map*> attached{nullptr};
 constinit std::atomic<bool> attached_at_start_up{false};
 constinit Shared<std::string, AfterFork::keep> attached_name;  // as the loader has it
 
-// Another CUDA preload defines cuInit too, under a name of its own.
+// The name counts too, since a preload that wraps CUDA also defines cuInit.
 bool is_driver(const loader::Object& object) {
   const std::string_view name = object.elf.soname().empty() ? file_name(object.name) : object.elf.soname();
   return name.starts_with("libcuda.so") && object.elf.defines("cuInit");
 }
 
-// A new version of a hooked function has a signature that cannot be guessed.
+// A newer driver may add cuFoo_v5 beside a hooked cuFoo. Its signature is unknown, so the report lists it as unwatched.
 void note_newer_forms(const loader::Object& driver) {
   constexpr int last_version_tried = 9;
   for (const Hook& hook : hooks()) {
@@ -91,11 +91,11 @@ class Attacher final : public loader::Listener {
         journal::note_unwatched(cat("a second driver, ", object->path(), ", is not hooked"));
       }
     }
-    // Ahead of the driver, since ctypes and its like keep the first address that they get for dladdr.
+    // Even before there is a driver, since ctypes and the like cache the first address that they get for dladdr.
     if (load.in_progress) loader::hide_wrappers_from_dladdr(load.process);
   }
 
-  // The driver is not pinned. A program that tries a compat driver and closes it must get the real one next.
+  // gpushim does not keep the driver loaded: a program that tries a compat driver and closes it must get the real one.
   void unloaded(const loader::Object& object) const override {
     if (object.map != attached) return;
     attached = nullptr;

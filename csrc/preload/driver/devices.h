@@ -14,14 +14,14 @@ namespace gpushim::driver {
 std::optional<Device> known_device(int index);
 std::vector<Device> known_devices();
 
-// These call the driver for what is missing; see queries.h. Only the last asks anything of the GPU itself.
+// These call the driver for what is missing; see queries.h. Only name_device() talks to the GPU, and so can hang.
 std::optional<Device> identify_device(std::optional<int> index);
 std::vector<Device> identify_all_devices();
 std::optional<Device> name_device(std::optional<int> index);
 
-// Keeps the answer that the host got.
+// Remembers a name that the host has asked the driver for.
 void note_device_name(int index, std::string_view name);
-// For a new driver, which may number the GPUs otherwise.
+// For a new driver, which may number the GPUs differently.
 void forget_devices();
 
 }  // namespace gpushim::driver

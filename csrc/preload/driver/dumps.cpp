@@ -40,7 +40,7 @@ bool set_dump_path(abi::DumpSetting setting, std::string path) {
   std::abort();
 }
 
-// The driver's own slot for abort() is rebound. A SIGABRT handler would be displaced by any that the host sets later.
+// Rebinds the driver's own slot for abort(). A SIGABRT handler would be replaced by any that the host installs later.
 bool catch_drivers_abort() {
   constexpr std::array<std::string_view, 1> names = {"abort"};
   const std::optional<elf::Loaded> driver = *dumping_driver.lock();

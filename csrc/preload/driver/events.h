@@ -14,12 +14,12 @@ struct Call {
   std::string_view name;
   uintptr_t caller;
   Stage stage = Stage::other;
-  std::optional<int> device = {};  // where the call names one
+  std::optional<int> device = {};  // if the call has a device argument
 };
 
 using Clock = std::chrono::steady_clock;
 
-// How one call's tries have gone so far.
+// The attempts so far at one failing call.
 struct Tries {
   Clock::time_point first_failed;
   Clock::time_point now = {};
@@ -40,28 +40,29 @@ struct Replacement {
 struct ImageLoad {
   const void* data;
   const char* path;
-  // Set when the driver returned a library. It checks a library's image only on first use, and accepts even junk here.
+  // Set when the driver returned a CUlibrary. It checks such an image only on first use, so even junk loads here.
   const void* library;
   Result result;
-  size_t size = 0;  // of `data`; only the linker is told it, as its inputs need not end by themselves
-  const Replacement* replacement = nullptr;  // the one that image_loading() was given, if that was called
+  size_t size = 0;                           // of `data`; 0 except for the driver's linker, whose calls take a size
+  const Replacement* replacement = nullptr;  // what image_loading() filled in; null if that was not called
 };
 
 class Listener {
  public:
   // Only under GPUSHIM_LOCATE: the host is about to create or retain a context.
   virtual void context_coming(const Call& /*call*/) const {}
-  // Only once dumps are armed, and on any thread. Setting `status` has the process exit with that.
+  // Only once dumps are armed, and on any thread. Set `status` to exit with it, and not die of SIGABRT.
   virtual void aborting(std::optional<int>& /*status*/) const {}
 
+  // A step of starting CUDA has succeeded: cuInit, or creating a context or a stream.
   virtual void started(const Call& /*call*/) const {}
   // Once for each GPU on which the host has a context, even one from before gpushim arrived.
   virtual void device_used(const Device& /*device*/) const {}
-  // A step of starting failed, or was repeated. Setting `pause` has it tried again after that long.
+  // A step of starting CUDA failed, or was repeated. Setting `pause` has it tried again after that long.
   virtual void tried(const Call& /*call*/, const Tries& /*tries*/, std::optional<Clock::duration>& /*pause*/) const {}
-  // The host is about to get this failure of a step of starting, or of a query.
+  // The host is about to get this failure of a step of starting CUDA, or of a query.
   virtual void failed(const Call& /*call*/, Result /*result*/) const {}
-  // The host asked the resolver for `name`, as of a CUDA release in the driver API's form.
+  // The host asked cuGetProcAddress for `name`. `version` is the CUDA release that it was built for, such as 12040.
   virtual void resolved(const Call& /*call*/, std::string_view /*name*/, int /*version*/) const {}
   virtual void version_given(const Call& /*call*/, int /*version*/) const {}
   // A line of the driver's error log. The driver may hold its own locks: do not call it.

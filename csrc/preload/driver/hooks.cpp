@@ -1,5 +1,5 @@
-// The host's own calls run in these frames, and a signal handler may unwind them. So they hold nothing that has a
-// destructor, and all of gpushim's work is inside shielded().
+// The host's calls to the driver run inside these functions, and a signal handler may unwind through them. So they hold
+// nothing that has a destructor, and all of gpushim's work is inside shielded().
 
 #include "preload/driver/hooks.h"
 
@@ -19,7 +19,7 @@
 #include "preload/driver/wait.h"
 #include "preload/journal/journal.h"
 
-// The linker's names for the ends of the core.
+// Defined by the linker: the start of the core, and the end of its code.
 extern "C" const char __ehdr_start[], __etext[];  // NOLINT
 
 namespace gpushim::driver {
@@ -28,7 +28,7 @@ namespace {
 constinit std::atomic<uintptr_t> driver_start{0};
 constinit std::atomic<uintptr_t> driver_end{0};
 
-// A tail call inside the driver returns to the hook that entered it.
+// Whether the driver is calling itself. If it does so by a tail call, the return address is in one of our wrappers.
 bool is_own_call(uintptr_t caller) {
   return (caller >= driver_start && caller < driver_end) ||
          (caller >= address_of(__ehdr_start) && caller < address_of(__etext));
@@ -58,7 +58,7 @@ void finish_step(const Call& call, const Result& result, Work again) {
   });
 }
 
-// A handler's `handle` gets the call, the driver's function and the host's arguments.
+// One handler for each kind of function. `handle` gets the call, the driver's function and the host's arguments.
 
 template <Stage stage>
 struct Step {
@@ -69,7 +69,7 @@ struct Step {
     if (stage == Stage::context && options().locate) shielded([&] { tell(&Listener::context_coming, call); });
     Result result = original(args...);
     finish_step(call, result, [&] {
-      // After two failures of some kinds, cuInit calls the same arguments invalid. The host is owed the real error.
+      // After two failures of some kinds, cuInit returns CUDA_ERROR_INVALID_VALUE. Keep the real error for the host.
       if (const Result next = original(args...); stage != Stage::init || next != invalid_value) result = next;
     });
     return result;
@@ -154,7 +154,7 @@ void ask_for_replacement(const Call& call, ImageLoad& load, Replacement& replace
   shielded([&] { tell(&Listener::image_loading, call, load, replacement); });
 }
 
-// A replacement is in memory, so a call that takes a file goes to its counterpart, which every driver has too.
+// A replacement image is in memory, so a call such as cuModuleLoad, which takes a path, goes to cuModuleLoadData.
 template <class Signature>
 Signature* original_named(std::string_view name) {
   return pointer_to<Signature>(*std::ranges::find(hooks(), name, &Hook::name)->original);
@@ -184,7 +184,8 @@ struct Load {
   }
 };
 
-// What the linker accepts is of no interest unless it was replaced, since its result is loaded in its turn.
+// An input that the driver's linker accepts is reported only while PTX may be healed: the linked image is loaded, and
+// checked, later.
 struct Link {
   template <class Source, class... Rest>
   static Result handle(const Call& call, Result (*original)(abi::LinkState, abi::LinkInput, Source, Rest...),
@@ -197,7 +198,7 @@ struct Link {
       load.result = original(state, kind, source, rest...);
     } else {
       auto* add = original_named<abi::cuLinkAddData>(call.name.ends_with("_v2") ? "cuLinkAddData_v2" : "cuLinkAddData");
-      // Any other kind that is wrong for the image stays wrong.
+      // An object file is replaced by its fatbin. Any other kind is passed on as the host gave it, even if wrong.
       load.result = add(state, kind == abi::LinkInput::object && replacement.is_fatbin ? abi::LinkInput::fatbin : kind,
                         const_cast<void*>(replacement.data), replacement.size, *pick<const char*>(source, rest...),
                         *pick<unsigned>(rest...), *pick<abi::JitOption*>(rest...), *pick<void**>(rest...));
@@ -234,7 +235,7 @@ struct UseKernel {
 };
 
 struct Unload {
-  // Told first: afterwards another thread could be given the same handle.
+  // Listeners are told before the call, since afterwards another thread could be given the same handle.
   static Result handle(const Call& /*call*/, abi::cuLibraryUnload* original, abi::Library library) {
     shielded([&] { tell(&Listener::library_unloading, library); });
     const Result result = original(library);

@@ -1,4 +1,4 @@
-// The table of hooked entry points.
+// The wrappers of the driver's functions. attach.h has the overview.
 #pragma once
 
 #include "preload/loader/hooks.h"
@@ -11,7 +11,7 @@ using loader::Hook;
 std::span<const Hook> hooks();
 
 // Calls from this range are the driver's own, and pass straight through. A driver that is not linked with -Bsymbolic
-// reaches its own exports by way of the hooks.
+// calls its own exported functions through the wrappers.
 void set_driver_range(uintptr_t start, uintptr_t end);
 
 }  // namespace gpushim::driver

@@ -71,7 +71,8 @@ void note_step(Result result) {
 void note_started(const Call& call) {
   if (note_initialised()) {
     watch_log();
-    // Under a preload, only a race with the first thread's own hook gets here with a later step.
+    // The first step seen is not cuInit, so cuInit was missed. Unless the driver was loaded before gpushim, that only
+    // means that another thread's cuInit wrapper has not got this far yet.
     if (call.stage != Stage::init && edit_status()->loaded_first()) {
       report_late_attach();
       find_unseen_contexts();
@@ -87,7 +88,7 @@ void note_started(const Call& call) {
 }
 
 void catch_up() {
-  // Before cuInit the question fails, and initialises nothing.
+  // Before cuInit, cuDeviceGetCount fails and initialises nothing, so it is a safe test.
   if (initialised_in() == 0 && ask_device_count() && note_initialised()) {
     sys::refresh_environment();
     note_cuda_used();

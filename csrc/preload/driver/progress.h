@@ -6,7 +6,7 @@
 
 namespace gpushim::driver {
 
-// The host has tried a step of starting, and no retry has been made yet.
+// The host has tried a step of starting CUDA, such as cuInit. This comes before any retry.
 void note_step(Result result);
 // The step has succeeded.
 void note_started(const Call& call);

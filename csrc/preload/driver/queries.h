@@ -12,7 +12,7 @@
 
 namespace gpushim::driver {
 
-// It must come before any function is redirected.
+// Call this before the hooks are installed, so that it finds the driver's own functions.
 void find_queries(const elf::Loaded& driver);
 
 // The driver answers these from its own memory, and none of them initialises it.
@@ -24,10 +24,10 @@ std::optional<std::string> ask_uuid(int device);
 bool has_primary_context(int device);
 // The GPU of this thread's context.
 std::optional<int> current_device();
-// Its library and its name.
+// A kernel's library and name.
 std::pair<const void*, const char*> kernel_origin(abi::Kernel kernel);
 
-// This one asks the GPU itself, and takes as long as a sick GPU likes.
+// This one talks to the GPU, and can hang if the GPU is faulty.
 std::optional<std::string> ask_name(int device);
 
 // Compiles an image for the current GPU, and gives the errors.

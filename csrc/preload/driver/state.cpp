@@ -11,7 +11,7 @@ namespace {
 
 constinit Shared<Status, AfterFork::keep> shared_status;
 constinit Shared<Activity> shared_activity;
-// Apart from the status, so that it is right even in a child forked while that was locked.
+// Not part of the status, which a child loses if it is forked while that is locked.
 constinit std::atomic<pid_t> initialiser{0};
 
 }  // namespace

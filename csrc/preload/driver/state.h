@@ -15,7 +15,7 @@ namespace gpushim::driver {
 
 struct Status {
   std::string path;             // empty until a driver is loaded
-  pid_t loaded_in = 0;          // 0 if it was there before gpushim
+  pid_t loaded_in = 0;          // the process that loaded it; 0 if it was loaded before gpushim
   bool missed_start = false;    // the host initialised it through a pointer that is not hooked
   bool needs_nodes = false;     // it reaches GPUs through /dev; a forwarder or a stand-in does not
   std::optional<bool> has_log;  // unknown until it is initialised
@@ -37,7 +37,7 @@ Status status();
 Activity activity();
 // The process in which the driver was initialised; 0 until it is.
 pid_t initialised_in();
-// Whether that was before a fork that led to this process. CUDA cannot work here.
+// Whether this is a child that was forked after that. If so, CUDA cannot work in it.
 bool initialised_before_fork();
 // The GPUs on which this process has contexts.
 std::vector<Device> devices_in_use();
@@ -48,7 +48,7 @@ image::Target target_of(const Device& device);
 // For the rest of driver/.
 Shared<Status, AfterFork::keep>::Locked edit_status();
 Shared<Activity>::Locked edit_activity();
-// Returns whether this is the first sign of it.
+// Returns true if the driver was not yet known to be initialised.
 bool note_initialised();
 void note_unloaded();
 

@@ -1,4 +1,4 @@
-// The thread's signal mask stays the host's throughout, since a handler may read it, change it or pass it on by exec.
+// The thread keeps the host's signal mask throughout, since a handler may read it, change it or pass it on by exec.
 //
 // No frame in this file may have a destructor: see shielded().
 
@@ -18,8 +18,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// SIGINT and SIGTERM, where the host handles them and does not collect them itself. Without a handler they end the
-// process, as ever.
+// SIGINT and SIGTERM, if the host has a handler for them and has not blocked them. Without a handler they end the
+// process as usual.
 sigset_t interruptions() {
   sigset_t blocked;
   pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
@@ -34,7 +34,7 @@ sigset_t interruptions() {
   return signals;
 }
 
-// Takes one of `signals` if it comes within `length`, before its handler does. Linux needs no mask for that.
+// Takes one of `signals` if it comes within `length`, before its handler does. On Linux they need not be blocked.
 bool take_signal(const sigset_t& signals, Clock::duration length, siginfo_t& taken) {
   const auto end = Clock::now() + length;
   do {
@@ -45,14 +45,14 @@ bool take_signal(const sigset_t& signals, Clock::duration length, siginfo_t& tak
   return false;
 }
 
-// Sets `interruption` if one ends the pause.
+// Returns whether a listener asked for a pause. Sets `interruption` if a signal cut it short.
 bool pause_if_asked(const Call& call, Tries& tries, siginfo_t& interruption) {
   const sigset_t signals = interruptions();
   std::optional<Clock::duration> pause;
   tries.now = Clock::now();
   shielded([&] {
     tell(&Listener::tried, call, tries, pause);
-    // The shield has held it back.
+    // Take a signal that arrived while the shield was blocking it.
     if (pause && !tries.interrupted) tries.interrupted = take_signal(signals, 0s, interruption);
   });
   if (pause && !tries.interrupted) tries.interrupted = take_signal(signals, *pause, interruption);

@@ -19,18 +19,18 @@ constinit Shared<std::map<uintptr_t, Mapping>, AfterFork::keep> mappings;
 
 std::string absolute(const std::string& path) {
   if (path.find('/') == std::string::npos || path.starts_with("memfd:")) return path;  // or the vDSO
-  // The file's own link is kept: libcuda.so.1 is the name that users know.
+  // Only the directory's symlinks are resolved: libcuda.so.1 is the name that users know.
   return cat(sys::real_path(std::string(directory_name(path))), '/', file_name(path));
 }
 
-// How the kernel shows a file that has no path any more, or never had one.
+// The kernel adds this mark to a file that was deleted, or that never had a path.
 std::string_view without_deleted_mark(std::string_view path) {
   constexpr std::string_view mark = " (deleted)";
   if (path.ends_with(mark)) path.remove_suffix(mark.size());
   return path.substr(path.starts_with("/memfd:") ? 1 : 0);
 }
 
-// A relative name means nothing after a chdir, and a descriptor's number is soon given to another file.
+// Resolves names that go stale: a relative path after a chdir, and /proc/self/fd/N once the descriptor is closed.
 std::string lasting_name(const std::string& name) {
   if (!name.starts_with("/proc/") && !name.starts_with("/dev/fd/"))
     return name.starts_with('/') ? name : absolute(name);
@@ -38,7 +38,7 @@ std::string lasting_name(const std::string& name) {
   return target.empty() ? sys::real_path(name) : std::string(without_deleted_mark(target));
 }
 
-// As in `/lib64/ld-linux-x86-64.so.2 program`, which makes the dynamic loader the kernel's idea of the executable.
+// As in `/lib64/ld-linux-x86-64.so.2 program`, where /proc/self/exe is the dynamic loader and not the program.
 bool started_through_loader() { return getauxval(AT_BASE) == 0; }
 
 std::string executable_path(uintptr_t header) {

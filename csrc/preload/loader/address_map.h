@@ -14,7 +14,7 @@
 
 namespace gpushim::loader {
 
-// Of a file's first bytes, which hold its layout and its build ID.
+// A hash of a file's first bytes, which hold its layout and its build ID. It tells whether the file has been replaced.
 class Fingerprint {
  public:
   Fingerprint() = default;
@@ -36,14 +36,14 @@ struct Mapping {
 
   // Absolute, and without "..". It asks the file system, so keep it off paths that run often.
   [[nodiscard]] std::string path() const;
-  // Empty when there is none. See open_original().
+  // A path that still leads to the file, or empty if there is none. See open_original().
   [[nodiscard]] std::string path_to_open() const;
 };
 
 // A library stays listed from its dlclose until the next load.
 std::optional<Mapping> file_at(uintptr_t address);
-// As file_at, but it makes sure that the library is still there, for a system call. It may be closed the moment after,
-// so its memory is for a caller who knows it to be in use, or holds it with while_loaded().
+// As file_at, but it spends a system call to check that the library is still mapped. Another thread may close it a
+// moment later, so read its memory only if it is known to be in use, or inside while_loaded().
 std::optional<Mapping> live_file_at(uintptr_t address);
 // Keeps another thread's dlclose from unmapping the library under `use`, and returns what that returns; false if it is
 // gone. `use` must not call dlopen or dlsym, whose lock a waiting dlclose holds.
@@ -53,6 +53,7 @@ std::vector<Mapping> loaded_files();
 // How many of the objects loaded now are not listed, since nothing in their load called the hook.
 int unseen_objects();
 
+// For objects.cpp, which keeps this map up to date.
 void add_mappings(const elf::Loaded& object, const std::string& name);
 void remove_mappings(uintptr_t start, uintptr_t end);
 

@@ -9,7 +9,7 @@
 namespace gpushim::loader {
 namespace {
 
-// Only the load hook adds one. Any thread may read those that are counted.
+// Every table of hooks that has been installed. Only the load hook appends, and any thread may read up to the count.
 constinit std::array<std::span<const Hook>, 4> tables{};
 constinit std::atomic<size_t> table_count{0};
 
@@ -33,7 +33,7 @@ struct Dladdr1 {
     if (hook == nullptr) return ask(address, info, extra, flags);
     void* map = nullptr;
     if (ask(pointer_to<void>(*hook->original), info, &map, RTLD_DL_LINKMAP) == 0) return 0;
-    // No symbol has the original's address any more.
+    // The symbol now points at the wrapper, so dladdr could not find a name for the original's address.
     info->dli_sname = hook->name.data();
     info->dli_saddr = const_cast<void*>(address);
     if (flags == RTLD_DL_LINKMAP) *extra = map;
@@ -52,7 +52,8 @@ struct Dladdr {
 // dladdr1 comes first, as the other calls it.
 constexpr std::array dladdr_hooks = {hook_for<Dladdr1>("dladdr1"), hook_for<Dladdr>("dladdr")};
 
-// Slots are matched by value: going by name would cut out another preload that stands between them and the library.
+// Only slots that hold the original's address are rebound. Any other leads to another preload's wrapper, which must
+// keep getting its calls.
 void rebind_callers(const Objects& process, const Object& library, std::span<const Hook> hooks, Installed& installed) {
   std::vector<std::string_view> names;
   for (const Hook& hook : hooks) names.push_back(hook.name);
@@ -78,7 +79,7 @@ Installed install(const Objects& process, const Object& library, std::span<const
   for (const Hook& hook : hooks) {
     const Elf64_Sym* usual = library.elf.definition(hook.name);
     if (usual == nullptr) continue;
-    // A library that is taken for a new one, but was not reloaded, is redirected already.
+    // The inventory can mistake a library for a reloaded one, whose symbols then point at the wrappers already.
     if (const uintptr_t address = library.elf.address(*usual); address != hook.wrapper()) *hook.original = address;
     if (redirect(library, hook.name, hook.wrapper())) {
       ++installed.hooked;

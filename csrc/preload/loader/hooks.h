@@ -1,5 +1,5 @@
-// Puts wrappers of the core's in the place of a library's functions, by rewriting its symbol table in memory.
-// Exporting the same names would not do: a deep-bound library, or dlsym on a handle, passes those by.
+// Replaces a library's functions with the core's wrappers, by rewriting the library's symbol table in memory.
+// Exporting the same names would not do: RTLD_DEEPBIND, and dlsym on the library's handle, both bypass a preload.
 #pragma once
 
 #include <atomic>
@@ -32,17 +32,17 @@ constexpr Hook hook_for(std::string_view name) {
 
 struct Installed {
   int hooked = 0;
-  std::vector<std::string> gaps;  // the ways in which calls can still pass the wrappers by
+  std::vector<std::string> gaps;  // the ways in which calls can still bypass the wrappers
 };
 
-// These are only for the load hook. `hooks` must last for good.
+// Call these only from the load hook. `hooks` must never be destroyed.
 
 // From now on every lookup of these functions in `library` gives the wrapper, as do the slots that are bound already.
 Installed install(const Objects& process, const Object& library, std::span<const Hook> hooks);
 // The same for functions of glibc, whichever of its libraries has them. Returns whether there is no gap.
 bool install_in_glibc(const Objects& process, std::span<const Hook> hooks);
 
-// Has dladdr answer for a wrapper as it would for the original. Programs find the driver's directory that way.
+// Makes dladdr describe the original function when given a wrapper. Programs find the driver's directory that way.
 void hide_wrappers_from_dladdr(const Objects& process);
 
 }  // namespace gpushim::loader

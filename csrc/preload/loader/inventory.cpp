@@ -36,8 +36,9 @@ std::vector<const link_map*> Inventory::new_maps(const link_map* last, const lin
   return {first, maps.end()};
 }
 
-// Nothing when the lists do not line up. glibc moves a filter's library, and one of the last `doubtful` old maps may be
-// of a library that was closed and came back unseen.
+// The quick way: walks both lists backwards until the `expected` number of unloaded objects is found. It goes at least
+// `doubtful` maps deep, as any of those may be a library that was closed and reopened unseen. Returns nothing when the
+// lists do not line up, as when glibc has reordered its own for a DT_FILTER library.
 std::optional<std::vector<const Object*>> Inventory::gone_near_the_end(const link_map* last_old, size_t expected,
                                                                        size_t doubtful) const {
   std::vector<const Object*> gone;
@@ -55,7 +56,7 @@ std::optional<std::vector<const Object*>> Inventory::gone_near_the_end(const lin
   return std::nullopt;
 }
 
-// It also puts the objects that stay in the loader's order.
+// The slow way: checks every map. It also sorts the remaining objects into the loader's order.
 std::vector<const Object*> Inventory::gone_anywhere(const link_map* last_old) {
   size_t staying = 0;
   for (const link_map* map = last_old; map != nullptr; map = map->l_prev)

@@ -1,6 +1,6 @@
 // Keeps a table of Objects in step with the loader's list. Only for the load hook or the core's constructor.
 //
-// Nothing tells of a dlclose, so the next load has to work out what has gone. Both lists are in the order of loading,
+// dlclose calls no hook, so the next load has to work out what has gone. Both lists are in the order of loading,
 // and they are compared from the end, only as far back as the loader's counts say that something has changed.
 #pragma once
 
@@ -18,7 +18,8 @@ class Inventory {
   [[nodiscard]] const Objects& objects() const { return objects_; }
 
   // Returns the new objects. Each one that has gone is passed to `on_unloaded`, which must not throw. `caller` is an
-  // address in the object that is starting, or 0. What fails for lack of memory is made up for at the next call.
+  // address in the object that is starting, or 0. An object that cannot be added for lack of memory is tried
+  // again at the next call.
   std::vector<const Object*> update(uintptr_t caller, const std::function<void(const Object&)>& on_unloaded);
 
  private:

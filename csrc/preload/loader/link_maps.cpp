@@ -54,7 +54,7 @@ void begin_walk() {
 }  // namespace
 
 const link_map* map_at(uintptr_t address) {
-  // dladdr searches every object, and then every symbol of the one that it finds.
+  // dladdr is only the fallback, since it searches every object, and then every symbol of the one that it finds.
   if (FoundObject found{}; find_object != nullptr && find_object(address, &found) == 0) return found.map;
   Dl_info info{};
   void* map = nullptr;
@@ -90,7 +90,7 @@ bool any_loaded(const std::function<bool(uintptr_t, Segments)>& visit) {
       [](dl_phdr_info* info, size_t /*size*/, void* data) {
         const auto& function = *static_cast<const std::function<bool(uintptr_t, Segments)>*>(data);
         int answer = failed;
-        // Nothing may be thrown through the loader's frames.
+        // An exception that passed through dl_iterate_phdr would leave its lock held.
         contained([&] { answer = function(info->dlpi_addr, {info->dlpi_phdr, info->dlpi_phnum}) ? found : go_on; });
         return answer;
       },

@@ -11,8 +11,7 @@
 
 namespace gpushim::loader {
 
-// The maps may be followed only in the load hook or the core's constructor. Elsewhere another thread could be changing
-// them.
+// Walk the list only in the load hook or the core's constructor. Elsewhere another thread could be changing it.
 
 // Null when `address` is in no object.
 const link_map* map_at(uintptr_t address);
@@ -23,15 +22,15 @@ inline elf::Loaded symbols_of(const link_map* map) { return {map->l_addr, map->l
 // The rest is for any thread.
 
 struct LoadCounts {
-  uint64_t loads = 0;    // ever, with failed ones and those of other namespaces
+  uint64_t loads = 0;    // so far, including failed ones and those of other namespaces
   uint64_t present = 0;  // now; too high once there is a second namespace, whose objects glibc counts repeatedly
 };
 LoadCounts count_loads();
 
 using Segments = std::span<const Elf64_Phdr>;
 
-// Calls `visit` with each object's base and program headers, until it returns true. Nothing is unloaded meanwhile, and
-// a library's constructor does not hold this up. Returns whether `visit` returned true.
+// Calls `visit` with each object's base and program headers, until it returns true, and returns whether it did.
+// Nothing is unloaded meanwhile. Unlike dladdr, this does not wait for another thread's dlopen to run constructors.
 bool any_loaded(const std::function<bool(uintptr_t base, Segments segments)>& visit);
 
 }  // namespace gpushim::loader

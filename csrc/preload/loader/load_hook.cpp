@@ -1,17 +1,3 @@
-// How the load hook works.
-//
-// glibc's start files give nearly every shared object an _init function, which calls __gmon_start__ if anything defines
-// it. The core does. In one dlopen the loader maps and relocates the library and all its dependencies, and only then
-// starts them one by one, so the hook is called once for each object:
-//
-//   - The first call finds the whole load in place, with no constructor run. The Inventory works out what is new and
-//     what has gone since the last load, and the listeners are told.
-//   - The load's other calls find the loader's count unchanged, and return.
-//   - A load in which no object calls the hook is found at the next one, and told as no longer in progress.
-//
-// dlopen holds the loader's lock throughout, and that is what makes the link maps safe to follow. The objects that came
-// with the executable start without that lock. They are read once, in watch(), and their own calls are ignored.
-
 #include "preload/loader/load_hook.h"
 
 #include <dlfcn.h>
@@ -31,8 +17,8 @@
 namespace gpushim::loader {
 namespace {
 
-// The hook only tries this lock. The loader's own keeps threads apart, so it is busy only when an allocator that we
-// called opens a library, or for an instant at start-up. The next call makes up for a missed one.
+// The hook never waits for this lock. dlopen's own lock keeps threads apart, so it is busy only if our call to malloc
+// has itself called dlopen, or for an instant at start-up. The next call of the hook finds whatever was missed.
 constinit Shared<Inventory, AfterFork::keep> inventory;
 constinit std::span<const Listener* const> subscribers;
 constinit std::atomic<void (*)()> displaced_hook{nullptr};
@@ -44,7 +30,7 @@ void tell_unloaded(const Object& object) {
   for (const Listener* listener : subscribers) contained([&] { listener->unloaded(object); });
 }
 
-// `added` may hold several loads. The objects of one share a scope.
+// `added` may span several calls of dlopen. The objects that one call brought in share a lookup scope.
 void tell_loaded(const Objects& process, std::span<const Object* const> added, const Object* starting) {
   while (!added.empty()) {
     const Scope* scope = load_scope(added[0]->map);
@@ -56,8 +42,8 @@ void tell_loaded(const Objects& process, std::span<const Object* const> added, c
   }
 }
 
-// Something else may define the hook too, such as a program built with -pg. If its definition comes first, the core
-// would never be called, so that one is pointed at ours. Either way, ours calls it.
+// Another object may define __gmon_start__ too, such as a program built with -pg. If the loader would find that
+// definition first, the core would never be called, so it is redirected to ours. Either way, ours then calls it.
 void claim_hook(const Objects& process) {
   const Object* core = process.of(core_map());
   const Elf64_Sym* ours = core != nullptr ? core->elf.definition(hook_name) : nullptr;
@@ -83,7 +69,8 @@ void watch(std::span<const Listener* const> listeners, const link_map* starting)
   const auto known = inventory.lock();
   subscribers = listeners;
   const auto added = known->update(0, tell_unloaded);
-  // The libraries of the load in progress have yet to start. The executable starts after all of its own.
+  // Libraries that were loaded together with `starting` may not have run their constructors yet, unless it is the
+  // executable, whose constructors run last.
   const bool some_are_waiting = starting != nullptr && starting != first_map(starting);
   for (const Object* object : added) {
     known->objects().of(object->map)->has_started =
@@ -98,7 +85,7 @@ void watch(std::span<const Listener* const> listeners, const link_map* starting)
 void object_starting(uintptr_t caller) {
   const auto known = inventory.try_lock();
   if (!known || subscribers.empty()) return;
-  // Without the loader's lock, a thread that a constructor has started may be inside dlopen.
+  // A start-up object's call does not hold the loader's lock, and another thread may already be inside dlopen.
   if (const Object* object = known->objects().at(caller); object != nullptr && object->at_start_up) return;
   last_loader = pthread_self();
   last_load_time = std::chrono::steady_clock::now();
@@ -110,7 +97,7 @@ void object_starting(uintptr_t caller) {
 
 void call_displaced_hook() {
   const auto hook = displaced_hook.load();
-  // It may well call ours in its turn.
+  // That hook may chain back to ours.
   if (hook == nullptr || calling_displaced_hook.exchange(true)) return;
   hook();
   calling_displaced_hook = false;

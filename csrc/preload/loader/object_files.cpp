@@ -14,7 +14,7 @@ std::vector<std::string> original_paths() {
   std::vector<std::string> paths;
   for (const Mapping& mapping : loaded_files()) {
     const std::string path = mapping.path();
-    // Not the mapping itself, since the executable's way to its file outlives its path.
+    // By path: the mapping itself would open the executable as /proc/self/exe, which works even once it is deleted.
     if (open_original({path, 0, 0, 0, mapping.fingerprint}, &hosts_files)) paths.push_back(path);
   }
   return paths;

@@ -1,5 +1,5 @@
-// The files behind loaded objects. A path may since have been deleted, or given to another build, and what it holds
-// then says nothing of this process.
+// The files behind loaded objects. A file may have been deleted or rebuilt since it was loaded, and what is at its path
+// then says nothing about this process.
 #pragma once
 
 #include <memory>

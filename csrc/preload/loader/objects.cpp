@@ -24,7 +24,7 @@ bool belongs_to(const link_map* map, Segments segments) {
 }  // namespace
 
 Segments segments_of(const link_map* map) {
-  // Nearly every object has its headers at its base. Asking the loader walks all objects, which is quadratic in all.
+  // Nearly every object has its headers at its base. Asking the loader for each object would take quadratic time.
   const Bytes page = sys::readable(pointer_to<void>(map->l_addr), getpagesize());
   if (const auto header = read_at<Elf64_Ehdr>(page, 0); header && elf::has_magic(page)) {
     const Segments segments(pointer_to<const Elf64_Phdr>(map->l_addr + header->e_phoff), header->e_phnum);

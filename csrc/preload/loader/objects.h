@@ -6,7 +6,6 @@
 #include <list>
 #include <map>
 #include <string>
-#include <unordered_map>
 
 #include "formats/elf/loaded.h"
 
@@ -20,7 +19,7 @@ struct Object {
   bool has_started = false;  // its _init has called the hook
 
   [[nodiscard]] std::string path() const;
-  // Whether a live map has this object's place, name and layout. A rebuilt file may have the first two.
+  // Whether `live` is still this object: the same address, name and layout. A rebuilt file may match the first two.
   [[nodiscard]] bool describes(const link_map* live) const;
 };
 
@@ -37,11 +36,11 @@ class Objects {
   [[nodiscard]] Object* at(uintptr_t address) const;
   [[nodiscard]] Object* of(const link_map* map) const;
 
-  // What the process at large gets for `name`.
+  // Looks `name` up in the global scope, as the executable would.
   [[nodiscard]] Binding global(std::string_view name, std::string_view version = {}) const;
-  // What a reference from `object` gets.
+  // Looks it up as a reference from `object` would.
   [[nodiscard]] Binding lookup(const Object& object, std::string_view name, std::string_view version = {}) const;
-  // Where a call through `slot` ends up, be the slot bound yet or not.
+  // Where a call through `slot` ends up, even if the slot still awaits lazy binding.
   [[nodiscard]] Binding binding(const Object& object, const elf::Slot& slot, std::string_view name) const;
 
   // Null when the object's program headers cannot be found. If it throws, nothing is added.
@@ -55,7 +54,8 @@ class Objects {
   [[nodiscard]] Binding search(std::span<const link_map* const> maps, std::string_view name,
                                std::string_view version) const;
 
-  // Segments, since one object may lie in another's gap. Copies, since an object may be unmapped before it is removed.
+  // Addresses are indexed by segment, since one object may lie in a gap between another's. The bounds are copied,
+  // since an object's headers may be unmapped before it is removed.
   struct Segment {
     uintptr_t start;
     Object* object;
@@ -63,14 +63,15 @@ class Objects {
 
   std::list<Object> objects_;
   std::map<uintptr_t, Segment> by_end_;
-  std::unordered_map<const link_map*, std::list<Object>::iterator> by_map_;
+  std::map<const link_map*, std::list<Object>::iterator> by_map_;
 };
 
-// Empty when they cannot be found.
+// The object's program headers. Empty when they cannot be found.
 std::span<const Elf64_Phdr> segments_of(const link_map* map);
 
 // Makes every later dlsym and binding of a function that `object` defines give `target`.
 bool redirect(const Object& object, std::string_view name, uintptr_t target);
+// Makes calls through this one slot go to `target`.
 bool rebind(const Object& object, const elf::Slot& slot, uintptr_t target);
 
 }  // namespace gpushim::loader

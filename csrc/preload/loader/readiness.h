@@ -1,8 +1,8 @@
 // When the core may first call libc.
 //
-// Preloads start in the reverse of their order, so the core starts before those that are listed ahead of it. One that
-// wraps fstat or malloc, and looks up the real function in its constructor, crashes if it is called sooner. So nothing
-// here calls a function that anybody wraps.
+// The constructors of preloads run in reverse order, so the core's runs before those of preloads listed ahead of it.
+// Such a preload may wrap fstat or malloc, and look up the real function in its constructor: calling the wrapper before
+// that would crash. So the core waits, and nothing here calls a function that anybody wraps.
 #pragma once
 
 #include <link.h>

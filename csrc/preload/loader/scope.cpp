@@ -8,13 +8,13 @@
 namespace gpushim::loader {
 namespace {
 
-// Each name that an object has been asked for by. The loader only ever appends to them.
+// glibc's libname_list: every name by which an object has been requested. The loader only ever appends to it.
 struct Name {
   const char* text;
   const Name* next;
 };
 
-// What follows the public fields.
+// The start of glibc's own link_map: the public fields, and the private ones that follow them.
 struct Head {
   link_map shared;
   const link_map* real;  // itself
@@ -42,7 +42,8 @@ bool find_scopes(const link_map* executable) {
   const Bytes bytes = sys::readable(executable, max_offset);
   const auto head = read_at<Head>(bytes, 0);
   if (!head || head->real != executable) return false;
-  for (size_t at = sizeof(Head); const auto found = read_at<ScopeFields>(bytes, at); at += sizeof(void*)) {
+  for (size_t at = sizeof(Head); at + sizeof(ScopeFields) <= bytes.size(); at += sizeof(void*)) {
+    const auto* found = pointer_to<const ScopeFields>(address_of(executable) + at);
     const uintptr_t own = address_of(found->own) - address_of(executable);
     const bool shaped = found->capacity == 4 && address_of(found->scopes) == address_of(executable) + at &&
                         found->own == found->inline_scopes[0] && own < at;

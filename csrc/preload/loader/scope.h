@@ -1,8 +1,8 @@
 // The order in which the dynamic loader searches objects for a symbol.
 //
-// No public call tells this, nor whether RTLD_DEEPBIND was used, and a lazy slot's fate depends on both. glibc keeps it
-// in the private part of each link_map. The fields are found by their shape at run time and only ever read; where they
-// are not found, every answer here is empty and the report says so.
+// No public call tells this, nor whether RTLD_DEEPBIND was used, yet both decide where a lazy slot will be bound.
+// glibc keeps them in the private part of each link_map. Their offset varies, so it is found at run time by recognising
+// their values, and they are only ever read. If it is not found, every answer here is empty and the report says so.
 #pragma once
 
 #include <link.h>
