@@ -18,9 +18,7 @@ def finding_html(finding: Finding) -> str:
 
 
 def report_html(report: Report) -> str:
-    # The findings' own texts end the report's.
-    findings_text = "".join(f"\n{finding}" for finding in report.findings)
-    overview = f'<pre style="white-space: pre-wrap">{escape(report.text.removesuffix(findings_text))}</pre>'
+    overview = f'<pre style="white-space: pre-wrap">{escape(report.overview)}</pre>'
     return "".join([overview, *map(finding_html, report.findings), _images(report)])
 
 

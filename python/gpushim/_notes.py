@@ -219,8 +219,6 @@ def _about_cuda(words: str, events: list[Event]) -> list[Finding]:
 
     now = report()
     printed = [each for each in now.findings if each.severity != "note"]
-    if any(each.code == "hardware-fault" for each in printed):
-        printed = [each for each in printed if each.code != "context-dead"]
     notes = [
         each
         for each in now.findings

@@ -19,7 +19,7 @@ class Record:
 
     def as_dict(self) -> dict[str, Any]:
         """The JSON form."""
-        return asdict(self, dict_factory=lambda pairs: {name: value for name, value in pairs if name != "text"})
+        return asdict(self, dict_factory=lambda pairs: {name: value for name, value in pairs if name not in ("text", "overview")})
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -85,6 +85,7 @@ class Report(Record):
     allocator: dict[str, Any]
     options: dict[str, str]
     text: str = field(compare=False)
+    overview: str = field(default="", compare=False)  # the text without the findings
     microsecond: int | None = None
     user: str | None = None
     program: str | None = None

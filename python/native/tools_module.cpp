@@ -58,7 +58,7 @@ Value scan(const Given& given) {
 
 Value load(const Given& given) {
   commands::Context context = context_for(given.at(0));
-  const commands::LoadRequest request{given.at(1).texts(), given.at(2).text() == "true",
+  const commands::LoadRequest request{given.at(1).texts(), given.at(2).is_true(),
                                       std::strtod(given.at(3).text().c_str(), nullptr)};
   return to_records(commands::apply_ignore(commands::load(context, request).findings));
 }
@@ -136,10 +136,9 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
     {"libraries_named_in_errors",
      [](const Given& /*given*/) -> Value { return nvidia_stems_with(NvidiaLibrary::named_in_errors); }},
     {"exit_status",
-     [](const Given& given)
-         -> Value { return exit_status(given.at(0).text() == "true", given.at(1).text() == "true"); }},
+     [](const Given& given) -> Value { return exit_status(given.at(0).is_true(), given.at(1).is_true()); }},
     {"normalise_option", normalise_option},
-    {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).text() == "true"); }},
+    {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).is_true()); }},
     {"to_json", [](const Given& given) -> Value { return given.at(0).json(); }},
     {"printable", [](const Given& given) -> Value { return printable(given.at(0).text()); }},
 });

@@ -99,7 +99,7 @@ def check_container_recipe(wheel, interpreter, root):
     """
     variables = {"PATH": f"{root}/env/bin:/usr/bin:/bin", "LD_PRELOAD": "libm.so.6", "TRAINER": trainer()}
     result = succeed("sh", "-ec", container_script(root) + job, cwd=trainer().parent, **variables)
-    core = root / "opt/gpushim/lib/libgpushim.so"
+    core = root / "opt/gpushim/libgpushim.so"
     assert result.stdout.endswith(f"\nlibm.so.6:{core}\n{core}\n"), result
     check_explained(result)
 

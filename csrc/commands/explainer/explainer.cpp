@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "commands/children/nvml.h"
+#include "commands/locate/request.h"
 #include "commands/locate/wording.h"
 #include "explain/faults/memory_holders.h"
 #include "explain/images/advice.h"
@@ -93,7 +94,8 @@ sys::GpuStates Explainer::states_of(std::span<const driver::Device> devices) {
 }
 
 std::vector<Finding> Explainer::read_dump(const DriverAbort& abort) {
-  const dump::Reading reading = abort.has_dump ? dump::read(cat("/proc/self/fd/", explainers_dump)) : dump::Reading();
+  const dump::Reading reading =
+      abort.has_dump ? dump::read_file(cat("/proc/self/fd/", explainers_dump)) : dump::Reading();
   // The surest fault comes first. The others are usually the same bug in other warps.
   const auto devices = reading.faults.empty() ? abort.devices : devices_on_bus(abort, reading.faults[0].pci_bus);
   const rules::FaultedGpu gpu = rules::choose_faulted_gpu(devices, states_of(devices));
@@ -130,16 +132,18 @@ std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, cons
       },
       [&](const DriverAbort& abort) { return read_dump(abort); },
       [&](rules::UnfitCode code) -> Findings {
-        if (code.wants_package) code.subject.package = owners_.of(code.subject.file);
+        if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
         return {with_advice(plain.value(), code)};
       },
       [&](const OwnedFile& file) -> Findings {
         Finding finding = plain.value();
-        set_field(finding.details, {"package", owners_.of(file.path)});
+        set_field(finding.details, {"package", disk_.package_of(file.path)});
         return {finding.code == "kernel-fault" ? rules::with_advice_on_owner(finding, file.path) : finding};
       },
       // Only warnings: the job still runs, so it has not called a missing function.
-      [&](const LoadedLibraries& loaded) { return rules::find_mixed_libraries(loaded.paths, Severity::warning); }};
+      [&](const LoadedLibraries& loaded) {
+        return rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
+      }};
   return std::visit(rule_for, facts);
 }
 

@@ -10,7 +10,7 @@
 #include "explain/faults/dead_context.h"
 #include "model/facts.h"
 #include "model/host_state.h"
-#include "packages/owners.h"
+#include "packages/real_disk.h"
 
 namespace gpushim::commands {
 
@@ -35,7 +35,7 @@ class Explainer {
   Context& context_;
   pid_t job_;
   bool nvml_is_stuck_;
-  sys::Owners owners_;
+  sys::RealDisk disk_;
 };
 
 }  // namespace gpushim::commands

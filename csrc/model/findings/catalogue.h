@@ -139,7 +139,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "Initialising the driver, creating a context or creating a stream failed with a code that is not retried. The "
      "finding names a cause only if this process or machine shows one, such as AddressSanitizer's shadow gap or a "
      "limit on the address space. Otherwise it lists what was ruled out, and what remains possible.\n"
-     "After cuInit it is a note unless a cause is shown, since programs try out features and do without them."},
+     "After cuInit it is usually a note, since programs try out features and do without them."},
     {"invalid-device", "the program asked for a GPU that it does not have",
      "CUDA numbers the GPUs that a process can see from 0, whatever their numbers on the host, and gives error 101, "
      "\"invalid device ordinal\", for any other number. A rank that picks its GPU by its local rank fails so when a "

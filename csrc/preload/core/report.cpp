@@ -79,7 +79,7 @@ std::string summarise_images(const Value& images) {
   return parts.empty() ? "none seen" : join(parts);
 }
 
-std::string text_of(const Value& report) {
+std::string overview_of(const Value& report) {
   std::string out;
   const auto line = [&](std::string_view label, const std::string& text) {
     out += cat("  ", label, ':', std::string(11 - label.size(), ' '), printable(text), '\n');
@@ -100,7 +100,6 @@ std::string text_of(const Value& report) {
   for (const Value& gap : covered["gaps"].items()) line("not seen", gap.text());
   const Value::List findings = report["findings"].items();
   line("findings", findings.empty() ? "none" : cat(findings.size()));
-  for (const Value& finding : findings) out += cat(finding["text"].text(), '\n');
   out.pop_back();
   return out;
 }
@@ -130,7 +129,10 @@ Fields report() {
                  {"coverage", coverage(status)},
                  {"options", shown_options()},
                  {"findings", all_with_text(journal::findings())}});
-  fields.push_back({"text", text_of(fields)});
+  std::string text = overview_of(fields);
+  fields.push_back({"overview", text});
+  for (const Value& finding : field(fields, "findings").items()) text += cat('\n', finding["text"].text());
+  fields.push_back({"text", text});
   return fields;
 }
 
