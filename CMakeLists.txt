@@ -96,8 +96,6 @@ foreach(target gpushim gpushim_live)
 endforeach()
 add_custom_command(TARGET gpushim POST_BUILD VERBATIM
                    COMMAND sh "${PROJECT_SOURCE_DIR}/cmake/weaken_imports.sh" "${CMAKE_READELF}" "$<TARGET_FILE:gpushim>")
-# One of these wrappers runs before each kernel launch.
-set_source_files_properties(csrc/preload/driver/hooks.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # It defines what the standard headers declare otherwise. Its large reserve stays in .bss, untouched by a healthy job.
 set_source_files_properties(csrc/preload/core/exceptions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS -fzero-initialized-in-bss)
