@@ -28,9 +28,7 @@ bool start_thread(pthread_t& thread, std::function<void()>* work) {
   pthread_attr_init(&small);
   pthread_attr_setstacksize(&small, stack_size);
   // The new thread inherits the mask, and so never takes a signal that was meant for the host.
-  sigset_t all;
-  sigfillset(&all);
-  const sys::SignalBlock block(all);
+  const sys::SignalBlock block(sys::every_signal());
   // The host's thread-local variables are carved out of the stack. If they do not fit, fall back to the default size.
   const bool started = pthread_create(&thread, &small, run_and_delete, work) == 0 ||
                        pthread_create(&thread, nullptr, run_and_delete, work) == 0;
