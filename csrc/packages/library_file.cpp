@@ -29,7 +29,6 @@ std::vector<std::string> loaded_libraries() {
 }
 
 bool LibraryFile::defines(std::string_view symbol) const { return std::ranges::count(linkage_.exports(), symbol) != 0; }
-bool LibraryFile::needs(std::string_view name) const { return std::ranges::count(linkage_.needed(), name) != 0; }
 
 bool LibraryFile::is_for_this_processor() const {
 #ifdef __x86_64__
@@ -67,7 +66,8 @@ Route route_to(const std::string& path, std::span<const std::string> others) {
   }
   for (const std::string& other : others) {
     const LibraryFile file(other);
-    if (file.needs(file_name(path)) && std::ranges::count(file.run_directories(), home) != 0) {
+    const bool links_it = std::ranges::count(file.linkage().needed(), file_name(path)) != 0;
+    if (links_it && std::ranges::count(file.run_directories(), home) != 0) {
       return {"", "", cat("the run path of ", file_name(other))};
     }
   }

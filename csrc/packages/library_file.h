@@ -20,8 +20,7 @@ class LibraryFile {
   [[nodiscard]] Bytes bytes() const { return mapped_.bytes(); }
   [[nodiscard]] const elf::Linkage& linkage() const { return linkage_; }
   [[nodiscard]] bool defines(std::string_view symbol) const;
-  [[nodiscard]] bool needs(std::string_view name) const;
-  // 0 for what is no ELF file.
+  // 0 if it is not an ELF file.
   [[nodiscard]] int machine() const { return linkage_.file().header().e_machine; }
   [[nodiscard]] bool is_for_this_processor() const;
   // Empty unless it is an allocator that gpushim knows.

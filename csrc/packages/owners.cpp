@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view pip_suffix = ".dist-info/RECORD";
 constexpr std::string_view conda_prefix = "conda-meta/";
 
-// pip's lists come last, to be read first.
+// The packages' lists of files. They are read from the back, so pip's take precedence over conda's.
 std::vector<std::string> lists_in(const std::string& directory) {
   std::vector<std::string> lists;
   for (const std::string& name : list_directory(cat(directory, '/', conda_prefix))) {
@@ -24,7 +24,7 @@ std::vector<std::string> lists_in(const std::string& directory) {
   return lists;
 }
 
-// Both "k2-1.24.4.dist-info/RECORD" and "conda-meta/k2-1.24.4-BUILD.json" are of "k2 1.24.4".
+// Both "k2-1.24.4.dist-info/RECORD" and "conda-meta/k2-1.24.4-BUILD.json" give "k2 1.24.4".
 std::string package_of(std::string_view list) {
   std::string text(list.ends_with(pip_suffix) ? list.substr(0, list.size() - pip_suffix.size())
                                               : file_name(list.substr(0, list.rfind('-'))));
@@ -61,7 +61,8 @@ std::optional<std::string> Owners::within(const std::string& directory, std::str
   const auto top = relative.substr(0, relative.find_first_of("/."));
   std::stable_partition(root.unread.begin(), root.unread.end(),
                         [&](const std::string& list) { return !list.starts_with(top); });
-  // Wheels that share a path, such as onnxruntime and onnxruntime_gpu, are named after it as a rule.
+  // Every list named after the file's top directory is read, to notice two owners such as onnxruntime and
+  // onnxruntime_gpu.
   while (!root.unread.empty() && (!root.by_hash.contains(hash(relative)) || root.unread.back().starts_with(top))) {
     const std::string& list = root.unread.back();
     const CopiedFile file(cat(directory, '/', list));
@@ -80,9 +81,8 @@ std::optional<std::string> Owners::within(const std::string& directory, std::str
 }
 
 std::optional<std::string> Owners::of(const std::string& path) {
-  // The file's own link is left alone, as some installers link each file to a cache.
-  const bool is_bare_name = path.find('/') == std::string::npos;
-  const std::string full = cat(real_path(std::string(is_bare_name ? "." : directory_name(path))), '/', file_name(path));
+  // If the file itself is a link, that is not followed: some installers link each file to their cache.
+  const std::string full = tidy(path);
   for (auto root = directory_name(full); !root.empty(); root = directory_name(root)) {
     if (auto owner = within(std::string(root), std::string_view(full).substr(root.size() + 1))) return owner;
   }

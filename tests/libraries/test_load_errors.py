@@ -33,13 +33,13 @@ def site(tmp_path):
 
 
 def test_a_provider_that_loads_only_after_torch(site):
-    needed = library(site / "nvidia/cudnn/lib/libcudnn_probe.so.9", defining("convolve"))
+    needed = library(site / "nvidia/cudnn/lib/libcudnnprobe.so.9", defining("convolve"))
     provider = library(site / "runtime/capi/libprovider.so", calling("convolve"), links=[needed])
     (site / "torch").mkdir()
     (site / "torch/__init__.py").write_text(f"import ctypes; ctypes.CDLL({str(needed)!r})")
     finding = refusal("missing-library", provider)
     assert finding["details"]["where"] == str(needed)
-    assert finding["details"]["evidence"].startswith("libcudnn_probe.so.9: cannot open shared object file")
+    assert finding["details"]["evidence"].startswith("libcudnnprobe.so.9: cannot open shared object file")
     assert finding["help"] == f"import torch first, or add {needed.parent} to LD_LIBRARY_PATH"
     assert_loads(provider, "--after", "torch", PYTHONPATH=on_python_path(site))
     assert_loads(provider, LD_LIBRARY_PATH=needed.parent)
@@ -213,3 +213,12 @@ def test_libraries_that_ask_for_an_executable_stack(tmp_path, reason):
         assert ("GLIBC_TUNABLES=glibc.rtld.execstack=2" in finding["help"]) == (reason == "Invalid argument")
     assert "patchelf --clear-execstack" in python("import gpushim, pkg", **variables).stderr
     assert_loads(plain)
+
+
+@pytest.mark.parametrize(("message", "asks"), [("bad shape on cuda:0", False), ("CUBLAS_STATUS_NOT_SUPPORTED", True)])
+def test_only_an_exception_that_may_name_a_library_loads_the_table(message, asks):
+    code = (
+        f"import sys, gpushim._notes as notes; notes.explain(Exception({message!r}))\n"
+        "print('gpushim._tools' in sys.modules)"
+    )
+    assert python(code).stdout == f"{asks}\n"

@@ -42,9 +42,9 @@ std::optional<Finding> find_cpu_only_torch(const Installed& installed, const Pro
   const auto has_wheel = [&](std::string_view start) {
     return std::ranges::any_of(installed.wheels, [&](const Wheel& wheel) { return wheel.name.starts_with(start); });
   };
-  const bool is_likely_meant = has_wheel("jax_cuda") || (has_wheel("tensorflow") && has_wheel("nvidia_cudnn"));
+  const bool is_intended = has_wheel("jax_cuda") || (has_wheel("tensorflow") && has_wheel("nvidia_cudnn"));
   return Finding{"cpu-only-build",
-                 is_likely_meant ? Severity::note : Severity::warning,
+                 is_intended ? Severity::note : Severity::warning,
                  cat("PyTorch ", python.torch_version, " is a build without CUDA, so it cannot use this machine's ",
                      machine.devices[0].name),
                  how_to_get_cuda_torch(installed, machine),

@@ -16,6 +16,7 @@
 namespace gpushim::commands {
 namespace {
 
+// Such as libcublas.so.12, under the name that programs link.
 bool is_entry_point(std::string_view name) {
   return nvidia_soname(name).has(NvidiaLibrary::entry_point) && name == soname_of(name) && contains(name, ".so.");
 }
@@ -87,8 +88,8 @@ void check_packages(const Installed& installed, const Probe& machine, const Trac
   std::ranges::move(find_overwritten_libraries(installed), std::back_inserter(found));
   if (auto cpu_only = find_cpu_only_torch(installed, machine)) found.push_back(std::move(*cpu_only));
   for (Finding& finding : found) {
-    const auto covers = [&](const Finding& said) {
-      return said.severity >= finding.severity && has_same_cause(said, finding);
+    const auto covers = [&](const Finding& reported) {
+      return reported.severity >= finding.severity && has_same_cause(reported, finding);
     };
     if (std::ranges::none_of(findings, covers)) findings.push_back(std::move(finding));
   }

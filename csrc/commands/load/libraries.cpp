@@ -35,14 +35,13 @@ Paths Trace::files() const {
 }
 
 Trace trace(Context& context, const std::string& path, const Paths& opens) {
-  const Paths own = sys::loaded_libraries();
-  const auto loader =
-      std::ranges::find_if(own, [](const std::string& file) { return file_name(file).starts_with("ld-"); });
+  const std::string loader =
+      first_of(sys::loaded_libraries(), [](const std::string& file) { return file_name(file).starts_with("ld-"); });
   const std::string full = path.starts_with('/') ? path : sys::tidy(path);
   // The loader searches for a name in LD_PRELOAD as it would for a dlopen() by the traced file.
   const Variables variables = {{"LD_TRACE_LOADED_OBJECTS", "1"},
                                {"LD_PRELOAD", cat(environment("LD_PRELOAD"), ' ', join(opens, " "))}};
-  const Outcome child = run_child(context, {loader != own.end() ? *loader : "", full}, {10, false, variables});
+  const Outcome child = run_child(context, {loader, full}, {10, false, variables});
   Trace result{{{std::string(file_name(full)), full}}, {}, child.err, child.status};
   // "NAME => FILE (0xADDRESS)", "FILE (0xADDRESS)" or "NAME => not found"
   for (std::string_view line : split(child.out, "\n")) {

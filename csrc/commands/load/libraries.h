@@ -23,7 +23,7 @@ struct Trace {
 
 // Asks the real loader for a library's dependencies, and for the names that it `opens`. No code of theirs runs.
 Trace trace(Context& context, const std::string& path, const Paths& opens = {});
-// For a check that would pass on an empty answer: it throws if the loader ran out of time.
+// Throws if the loader ran out of time. For checks that would take an empty answer for a healthy one.
 Trace whole_trace(Context& context, const std::string& path, const Paths& opens = {});
 
 // Equal for builds of one library for two CUDA releases, such as libx_cuda118.so and libx_cuda130.so.

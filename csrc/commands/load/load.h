@@ -24,7 +24,7 @@ struct LoadResult {
   bool timed_out = false;
 };
 
-// What is no library at all throws UsageError, and so does a child that is stopped from outside.
+// Throws UsageError if a target is not a library, or if the child is killed from outside.
 LoadResult load(Context& context, const LoadRequest& request);
 
 }  // namespace gpushim::commands

@@ -64,7 +64,7 @@ Contents::Contents(Bytes bytes, bool may_be_ptx, const Access& access)
 }
 
 std::optional<image::Version> Contents::built_with() const {
-  sys::Unpacker own(&large_buffers);  // the other's failures explain the verdicts
+  sys::Unpacker own(&large_buffers);  // not `unpacker`, whose failures are reported with the verdicts
   return kind == FileKind::image ? toolkits_.oldest_cubin(own.as_function()) : toolkits_.newest(own.as_function());
 }
 
@@ -75,7 +75,7 @@ std::optional<image::Version> release_of_compiler(Bytes bytes) {
   Bytes rest = section != nullptr ? file.contents(*section).value_or(Bytes()) : Bytes();
   while (const void* hit = rest.empty() ? nullptr : memmem(rest.data(), rest.size(), banner.data(), banner.size())) {
     rest.remove_prefix(static_cast<const char*>(hit) - rest.data() + banner.size());
-    if (const auto release = image::Version::parse(rest)) return release;  // others are formats for printf
+    if (const auto release = image::Version::parse(rest)) return release;  // other matches are printf formats
   }
   return std::nullopt;
 }
@@ -114,7 +114,7 @@ void Contents::read_binary(Bytes bytes) {
   run_path.resize(std::min(run_path.size(), max_run_path));
   needed = linkage.needed();
   note_use_of_nvrtc(linkage);
-  // Those libraries also give their own names to their symbols' version.
+  // A CUDA library uses its soname as its symbol version, so this also works for the library itself.
   for (const auto& names : {needed, linkage.defined_versions()}) {
     for (const std::string_view name : names) runtime_ = std::max(runtime_, cuda_of_library(name));
   }

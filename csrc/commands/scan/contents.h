@@ -11,7 +11,7 @@ namespace gpushim::scan {
 
 enum class FileKind : uint8_t {
   foreign,
-  harmless,  // foreign too, but sound, and often named as a library is
+  harmless,  // not code either, but valid, and often named like a library
   package,   // Debian's, which starts as an archive does
   binary,    // a library, program or object
   archive,
@@ -21,7 +21,7 @@ enum class FileKind : uint8_t {
 // Cheaper ways to the bytes of a mapped file. Either may be empty.
 struct Access {
   image::Peek peek;
-  std::function<void(Bytes)> release;  // is told of what has been read
+  std::function<void(Bytes)> release;  // called with bytes that have been read, to free their pages
 };
 
 class Contents {
@@ -37,7 +37,7 @@ class Contents {
   image::Library library;
   std::vector<std::string_view> run_path;
   std::vector<std::string_view> needed;  // the libraries that it links
-  bool calls_nvrtc = false;              // many link it without
+  bool calls_nvrtc = false;              // many link it and never call it
   // The NVRTC that it links, if it takes only PTX from that and so leaves the rest to the driver.
   std::string_view ptx_source;
 
@@ -56,7 +56,7 @@ class Contents {
   image::Peek peek_;
   std::function<void(Bytes)> release_;
   std::optional<int> runtime_;  // by the names of shared libraries
-  // Fatbins that only a search finds are left out: a library that loads its own may keep a set for each release.
+  // Only of fatbins in nvcc's sections: a library that keeps its own elsewhere may have a set for each release.
   image::Toolkits toolkits_;
 };
 

@@ -18,14 +18,14 @@ std::string product_of(const std::optional<std::string>& package, std::string_vi
   return std::string(file_name(path).substr(0, file_name(path).find_first_of(".-_")));
 }
 
-// NVIDIA's wheels for CUDA 11 and 12 have that in their names.
+// The names of NVIDIA's wheels for CUDA 11 and 12 end in -cu11 and -cu12.
 std::string release_for(const std::optional<std::string>& package, std::string_view path, int major) {
   const std::string product = product_of(package, path);
   if (!contains(product, "-") || major > 12) return cat("a release of ", product, " for CUDA ", major);
   return cat(product.substr(0, product.rfind("-cu1")), "-cu", major);
 }
 
-// The toolkits that build for all of some GPUs, given the first that knows them all and the last major version.
+// Names the toolkits that can build for a set of GPUs: `first` added the newest GPU, and `last` still has the oldest.
 std::string toolkits_between(image::Version first, int last) {
   if (first.major > last) return cat("CUDA ", last, " or older for the old GPUs, in a build of their own");
   return first.major < last ? cat("CUDA ", last, " or older") : cat("CUDA ", last, ", from ", first.text(), " on");

@@ -13,12 +13,12 @@ struct Complaint {
   std::string line;
   std::string file;       // the one that it is about
   std::string what = {};  // the symbol or the version
-  std::string user = {};  // of the version
+  std::string user = {};  // the library that needs the version
 };
 
-// The first in `message` whose cause can be sought.
+// The first one in `message` that is of a known kind.
 std::optional<Complaint> find_complaint(std::string_view message);
-// What cuDNN prints before it aborts for want of one of its parts.
+// What cuDNN prints before it aborts because one of its parts is missing.
 std::optional<Complaint> find_cudnn_complaint(std::string_view output);
 
 }  // namespace gpushim::rules

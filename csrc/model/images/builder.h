@@ -1,4 +1,4 @@
-// Who built a file, which decides what its user can do about it.
+// Who built a file. The advice on getting another build depends on that.
 #pragma once
 
 #include <cstdint>
