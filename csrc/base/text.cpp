@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/stack.h"
-
 namespace gpushim {
 namespace {
 
@@ -146,12 +144,9 @@ std::string printable(std::string_view text) { return escape(text, true); }
 std::string demangle(std::string_view symbol) {
   std::string name(symbol);
   if (!symbol.starts_with("_Z")) return name;  // a plain "f" would come back as "float"
-  on_large_stack([&] {
-    const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
-                                                           &std::free);
-    if (text) name = text.get();
-  });
-  return name;
+  const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
+                                                         &std::free);
+  return text ? text.get() : name;
 }
 
 }  // namespace gpushim

@@ -92,7 +92,7 @@ Finding no_driver(const AbsentDriver& absent, Severity with_gpu) {
   // WSL 2 has its node for any maker's GPU, so there it takes a libcuda to show one of NVIDIA's.
   const bool has_gpu = absent.machine.usable_gpus > 0 &&
                        (absent.machine.platform != sys::Platform::wsl || !absent.refused_file().empty() ||
-                        sys::has_entry("/usr/lib/wsl/lib/libcuda.so.1"));
+                        sys::exists("/usr/lib/wsl/lib/libcuda.so.1"));
   return {"no-driver",
           has_gpu ? with_gpu : Severity::note,
           "the NVIDIA driver's libcuda.so.1 cannot be loaded",

@@ -19,7 +19,9 @@ class Record:
 
     def as_dict(self) -> dict[str, Any]:
         """The JSON form."""
-        return asdict(self, dict_factory=lambda pairs: {name: value for name, value in pairs if name not in ("text", "overview")})
+        return asdict(
+            self, dict_factory=lambda pairs: {name: value for name, value in pairs if name not in ("text", "overview")}
+        )
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

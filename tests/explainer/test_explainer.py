@@ -211,7 +211,7 @@ def test_a_path_that_is_not_utf8_is_still_found(tmp_path):
     assert result.only("stub-driver")["help"] == f"take {tmp_path}/caf\\xe9 out of LD_LIBRARY_PATH"
 
 
-@pytest.mark.parametrize(("variables", "result"), [({"STAND_IN_FAIL": "cuInit=999*2"}, 0), (STUB, 34)])
+@pytest.mark.parametrize(("variables", "result"), [({"STAND_IN_FAIL": "cuInit=999x2"}, 0), (STUB, 34)])
 def test_a_filter_that_kills_at_a_child_spares_a_job_that_goes_on(variables, result):
     job = preloaded("show(cu.cuInit(0))", seccomp_launcher(), "kill_at_vfork", **variables)
     assert (job.status, job.json(), len(job.loud) > 0) == (0, [result], True)

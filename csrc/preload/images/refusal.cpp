@@ -120,11 +120,12 @@ void record_refusal(const Refusal& refusal, const std::optional<driver::Device>&
   if (journal::repeat(code, cause, severity)) return;
 
   // The driver's word stands even where gpushim could not read the image, or learn which GPU it is.
-  rules::UnfitCode unfit{{file, {}, device ? device->label() : "this GPU", target, setting.builder},
-                         {image::Verdict::unrunnable, reason.value_or(image::Fit::unknown), refused.entries},
-                         refused.error,
-                         is_later ? std::optional(built_for) : std::nullopt,
-                         need != Need::optional && is_still_on_disk(refusal.what)};
+  rules::UnfitCode unfit;
+  unfit.subject = {file, {}, device ? device->label() : "this GPU", target, setting.builder};
+  unfit.verdict = {image::Verdict::unrunnable, reason.value_or(image::Fit::unknown), refused.entries};
+  unfit.damage = refused.error;
+  if (is_later) unfit.built_for = built_for;
+  unfit.wants_package = need != Need::optional && is_still_on_disk(refusal.what);
   if (reason == image::Fit::ptx_too_new) unfit.subject.not_healed = why_not_healed(refusal, target);
   // The file itself may be built for any CUDA, or for none.
   if (is_later && setting.builder == rules::Builder::generated)

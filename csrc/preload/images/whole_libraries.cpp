@@ -120,12 +120,13 @@ void check(const loader::Mapping& mapping, const driver::Device& device, const i
   }
   if (!verdict) return;
 
+  rules::UnfitCode unfit;
+  unfit.subject = {mapping.path(), {}, device.label(), target, builder};
+  unfit.verdict = std::move(*verdict);
   // Once the file has changed, whatever package has its path is not the one that was loaded.
-  const rules::UnfitCode unfit{.subject = {mapping.path(), {}, device.label(), target, builder},
-                               .verdict = *verdict,
-                               .wants_package = source == Source::file};
-  Finding finding = plain_finding(unfit, severity_of(builder, *verdict));
-  if (may_never_be_called(builder, *verdict)) finding.summary += ", which matters only if it is called";
+  unfit.wants_package = source == Source::file;
+  Finding finding = plain_finding(unfit, severity_of(builder, unfit.verdict));
+  if (may_never_be_called(builder, unfit.verdict)) finding.summary += ", which matters only if it is called";
   finding.details.insert(finding.details.end(), {{"device", device.index}, {"gpu_uuid", device.uuid}});
   journal::record(std::move(finding), facts_of(unfit));
 }

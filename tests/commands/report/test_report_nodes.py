@@ -60,6 +60,7 @@ def test_a_job_that_is_requeued_on_one_node_accuses_it_only_of_what_no_job_can_c
 def test_a_failed_start_counts_unless_its_cause_lies_in_the_job(tmp_path, error, filtered, exclude):
     launcher = [seccomp_launcher(), "socket"] if filtered else []
     machine = {**fake_machine(tmp_path / "machine"), "STAND_IN_FAIL": f"cuInit={error}", "GPUSHIM_RETRY": "50ms"}
+    machine["GPUSHIM_PRINT"] = "note"  # the program opens the driver by its path, so its start-failed is a note
     real = run(*launcher, SELFTEST / "faulty_program", "start", STAND_IN, preload=True, **machine).findings
     assert real[-1]["details"].get("cause") == ("seccomp" if filtered else None)
     findings = [fault(each["code"], each["severity"], **each["details"]) for each in real]
