@@ -8,7 +8,9 @@ import pytest
 from support.process import CORE, ROOT, run
 
 # Memory, text, and C++'s own run-time support.
-WITHOUT_SYSTEM_CALLS = r"_Z|__cxa_|__gxx_|_Unwind_|__stack_chk_fail|_ITM_|__gmon|mem|str|reg(comp|exec|free)|free$|snprintf|to(lower|upper)"
+WITHOUT_SYSTEM_CALLS = (
+    r"_Z|__cxa_|__gxx_|_Unwind_|__stack_chk_fail|mem|str|reg(comp|exec|free)|free$|snprintf|to(lower|upper)"
+)
 
 
 def output_of(*command):
