@@ -164,7 +164,8 @@ def test_a_bad_ordinal_is_shown_with_pytorchs_exception():
     binding = {"SLURM_GPUS_PER_TASK": 1, "CUDA_VISIBLE_DEVICES": 0}
     failed = python(code, SLURM_LOCALID=3, **binding)
     assert (failed.status, failed.loud, "note[invalid-device]" in failed.stderr) == (1, [], True), failed
-    assert failed.only("invalid-device")["details"]["cause"] == "rank-beyond-gpus", failed
+    assert failed.only("invalid-device")["severity"] == "note", failed
+    assert "but its local rank is" in failed.stderr, failed
     healthy = python(code, SLURM_LOCALID=0, **binding)
     assert (healthy.status, "gpushim" in healthy.stderr) == (0, False), healthy
     assert not {"invalid-device", "start-failed", "fabric-error"} & set(healthy.codes), healthy
