@@ -15,8 +15,9 @@ class Guard : public loader::Listener, public driver::Listener {
  public:
   // A report is being made: the time for checks that are too slow to run unasked. No hook is running on this thread.
   virtual void investigate() const {}
-  // The program is exiting, and GPUSHIM_STRICT names codes: the last chance for a check that waits to be asked.
-  virtual void exiting() const {}
+  // The program is exiting, with a status other than 0 if it has `failed`. This comes only after
+  // journal::watch_exit(), or if GPUSHIM_STRICT names codes.
+  virtual void exiting(bool /*failed*/) const {}
   // The host has changed the options.
   virtual void configured() const {}
   virtual void describe(Fields& /*report*/) const {}

@@ -12,7 +12,7 @@ namespace {
 
 void take_last_steps(int status, void* /*unused*/) {
   shielded([&] {
-    for (const auto guard : guards::all) contained([&] { guard().exiting(); });
+    for (const auto guard : guards::all) contained([&] { guard().exiting(status != 0); });
     journal::finish(status);
   });
 }

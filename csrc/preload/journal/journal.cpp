@@ -54,6 +54,7 @@ constinit Shared<bool> explaining;
 constinit Shared<std::vector<Finding>, AfterFork::keep> held;
 constinit Shared<std::vector<std::string>, AfterFork::keep> known_gaps;
 constinit std::atomic<bool> holding{false};
+constinit std::atomic<bool> exit_is_watched{false};
 constinit std::atomic<pid_t> exiting_strictly{0};
 
 Entry* find_entry(Store& state, Code code, const std::string& cause) {
@@ -251,8 +252,11 @@ void explain_failed_job() {
 }  // namespace
 
 bool is_unfinished() {
-  return log_is_behind() || stderr_is_behind() || exiting_strictly != 0 || explainer::was_held_back();
+  return exit_is_watched || log_is_behind() || stderr_is_behind() || exiting_strictly != 0 ||
+         explainer::was_held_back();
 }
+
+void watch_exit() { exit_is_watched = true; }
 
 void finish(int status) {
   if (exiting_strictly == getpid()) exit_strictly();

@@ -15,6 +15,8 @@ inline constexpr int strict_exit_status = 86;
 // Whether some text still waits for stderr or the log, another thread is in the middle of a strict exit, or an
 // explanation waits for the job to fail.
 bool is_unfinished();
+// Makes that true from now on, so that the guards are told how the job ends. Other processes pay nothing at their exit.
+void watch_exit();
 // Sees to those, as the program exits with `status`.
 void finish(int status);
 // Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash

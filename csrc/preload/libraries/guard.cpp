@@ -25,7 +25,7 @@ class MixedLibraries final : public Guard {
     for (Finding& finding : answers.findings[0]) journal::record(std::move(finding));
   }
 
-  void exiting() const override {
+  void exiting(bool /*failed*/) const override {
     if (options().strict_about("mixed-libraries")) investigate();
   }
 };

@@ -161,7 +161,7 @@ class StartUp final : public Guard {
     if (is_used || finding.detail("file").empty()) journal::record(std::move(finding));
   }
 
-  void exiting() const override {
+  void exiting(bool /*failed*/) const override {
     if (options().strict_about("no-driver")) investigate();
   }
 };
