@@ -84,7 +84,9 @@ def test_a_16_kb_thread_survives_every_hook(kernel, fate, tmp_path):
 def test_any_of_the_cores_allocations_may_fail(failing, preload, tmp_path):
     wrong = library_exporting(tmp_path / "libwrong.so", image=fatbin(("cubin", 80, LARGE)))
     options = {"GPUSHIM_LOG": None, "GPUSHIM_HEAL": "allocator", "preload": preload}
-    result = host("no_memory", failing, CORE, wrong, plugin("mimalloc", "-DLATER"), **options)
+    # There are thousands of runs, so only the preloaded core has an explainer to start.
+    core = CORE if preload else shutil.copy(CORE, tmp_path)
+    result = host("no_memory", failing, core, wrong, plugin("mimalloc", "-DLATER"), timeout=900, PATH="", **options)
     *bad_runs, allocations = result.stdout.splitlines()
     assert (result.status, bad_runs) == (0, [])
     assert int(allocations) > 500
