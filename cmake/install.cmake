@@ -42,7 +42,7 @@ target_link_libraries(gpushim_lua PRIVATE gpushim)
 gpushim_self_contained(gpushim_lua)
 set_target_properties(gpushim_lua PROPERTIES PREFIX "" OUTPUT_NAME native LIBRARY_OUTPUT_DIRECTORY lua/gpushim
                                              INSTALL_RPATH "$ORIGIN;$ORIGIN/../..")  # a rock; a prefix
-foreach(file gpushim.lua gpushim/command.lua gpushim/load_errors.lua)
+foreach(file gpushim.lua gpushim/command.lua)
   configure_file(lua/${file} lua/${file} COPYONLY)
 endforeach()
 install(TARGETS gpushim_lua LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/lua/gpushim")

@@ -18,7 +18,6 @@ build = {
     lua = {
       gpushim = "build/luarocks/lua/gpushim.lua",
       ["gpushim.command"] = "build/luarocks/lua/gpushim/command.lua",
-      ["gpushim.load_errors"] = "build/luarocks/lua/gpushim/load_errors.lua",
     },
     lib = {
       ["gpushim.native"] = "build/luarocks/lua/gpushim/native.so",

@@ -105,6 +105,4 @@ function gpushim.load(library, options)
   return all_readable(findings)
 end
 
-if native.configure().enabled then require("gpushim.load_errors").install() end
-
 return gpushim

@@ -82,26 +82,6 @@ int configure(lua_State* lua) {
   return answer(lua, gpushim_configure(settings.data()));
 }
 
-// Gives the executable's path, and one string of the libraries' paths, each ended by a null byte.
-int process_files(lua_State* lua) {
-  std::array<char, PATH_MAX> executable{};
-  lua_pushstring(lua,
-                 readlink("/proc/self/exe", executable.data(), executable.size() - 1) > 0 ? executable.data() : "");
-  char* paths = nullptr;
-  size_t size = 0;
-  FILE* stream = open_memstream(&paths, &size);
-  if (stream == nullptr) return luaL_error(lua, "gpushim: not enough memory");
-  // The loader is locked during the walk, so Lua, which may raise an error, is called only after it.
-  const auto add = [](dl_phdr_info* library, size_t, void* to) {
-    return std::fprintf(static_cast<FILE*>(to), "%s%c", library->dlpi_name, '\0') < 0 ? 1 : 0;
-  };
-  dl_iterate_phdr(add, stream);
-  std::fclose(stream);
-  lua_pushlstring(lua, paths, size);
-  std::free(paths);
-  return 2;
-}
-
 void add_function(lua_State* lua, const char* name, int (*function)(lua_State*)) {
   lua_pushstring(lua, name);
   lua_pushcclosure(lua, function, 0);
@@ -117,6 +97,5 @@ int luaopen_gpushim_native(lua_State* lua) {
   add_function(lua, "report", [](lua_State* state) { return answer(state, gpushim_report()); });
   add_function(lua, "check", [](lua_State* state) { return answer(state, gpushim_check()); });
   add_function(lua, "configure", configure);
-  add_function(lua, "process_files", process_files);
   return 1;
 }

@@ -125,6 +125,11 @@ const Python* Context::python() {
   return python_ ? &*python_ : nullptr;
 }
 
+void Context::use_python(const Value& facts) {
+  python_is_known_ = true;
+  python_ = facts.is_null() ? std::nullopt : std::optional(Python(facts));
+}
+
 Variables Context::variables_for_python_package() {
   return in_prefix_ && python() != nullptr ? Variables{{"_GPUSHIM_TORCH", python()->torch}} : Variables();
 }

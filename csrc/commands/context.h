@@ -49,6 +49,8 @@ class Context {
 
   // Null when there is none. The first call may run it.
   const Python* python();
+  // Takes that of a job in its place. `facts` are null for a job without Python.
+  void use_python(const Value& facts);
   // Why a Python that is there could not be asked; empty otherwise.
   [[nodiscard]] const std::string& python_failure() const { return python_failure_; }
   // The command that runs the Python package's own command line. Empty when there is no such package.

@@ -70,8 +70,28 @@ struct LoadedLibraries {
   GPUSHIM_MEMBERS(paths)
 };
 
+struct FailedLoad {
+  std::string name;        // as given to dlopen
+  std::string caller;      // the file that called
+  std::string complaint;   // the loader's; empty if the program did not ask for it
+  bool was_last = false;   // the job loaded little or nothing afterwards, and soon ended
+  bool is_needed = false;  // the job cannot use its GPU without it, so that its absence alone is a cause
+  GPUSHIM_MEMBERS(name, caller, complaint, was_last, is_needed)
+};
+
+// A job has failed, is about to abort, or has done without its GPU. Are its libraries the cause?
+struct LibraryTrouble {
+  enum class Outcome : uint8_t { failed, failed_after_gpu_work, ran_without_gpu };
+  Outcome outcome;
+  std::string executable;
+  std::string invoked_as;  // argv[0], which for Python leads to its virtual environment
+  std::vector<std::string> loaded;
+  std::vector<FailedLoad> failed_loads;  // the latest first
+  GPUSHIM_MEMBERS(outcome, executable, invoked_as, loaded, failed_loads)
+};
+
 using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext, DriverAbort,
-                              rules::UnfitCode, OwnedFile, LoadedLibraries>;
+                              rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
 
 // One of those, encoded, since the core only keeps and sends them.
 struct Facts {

@@ -88,13 +88,13 @@ std::optional<AbsentDriver> find_driver_absent() {
   return absent.machine.nodes_listed ? std::optional(std::move(absent)) : std::nullopt;
 }
 
-Finding no_driver(const AbsentDriver& absent, Severity with_gpu) {
+Finding no_driver(const AbsentDriver& absent, Severity with_gpu, bool was_given_gpu) {
   // WSL 2 has its node for any maker's GPU, so there it takes a libcuda to show one of NVIDIA's.
   const bool has_gpu = absent.machine.usable_gpus > 0 &&
                        (absent.machine.platform != sys::Platform::wsl || !absent.refused_file().empty() ||
                         sys::exists("/usr/lib/wsl/lib/libcuda.so.1"));
   return {"no-driver",
-          has_gpu ? with_gpu : Severity::note,
+          has_gpu || was_given_gpu ? with_gpu : Severity::note,
           "the NVIDIA driver's libcuda.so.1 cannot be loaded",
           {},
           {{"evidence", absent.complaint}}};

@@ -84,8 +84,8 @@ struct AbsentDriver {
 
 // Nothing is loaded, but it takes the loader's lock.
 std::optional<AbsentDriver> find_driver_absent();
-// It is a note on a machine without a GPU.
-Finding no_driver(const AbsentDriver& absent, Severity with_gpu);
+// It is a note on a machine without a GPU, unless the job was given one.
+Finding no_driver(const AbsentDriver& absent, Severity with_gpu, bool was_given_gpu = false);
 
 // A driver of an older major version of CUDA than a runtime needs.
 struct OldDriver {

@@ -37,10 +37,9 @@ const Guard& locate();
 const Guard& kernel_images();
 const Guard& whole_libraries();
 const Guard& allocator();
-const Guard& mixed_libraries();
+const Guard& libraries();
 
-inline constexpr std::array all = {retry,      start_up,        runtime_age,   gpu_access,
-                                   gpu_memory, kernel_faults,   kernel_images, whole_libraries,
-                                   allocator,  mixed_libraries, missing_gpus,  locate};
+inline constexpr std::array all = {retry,         start_up,        runtime_age, gpu_access, gpu_memory,   kernel_faults,
+                                   kernel_images, whole_libraries, allocator,   libraries,  missing_gpus, locate};
 
 }  // namespace gpushim::guards

@@ -1,5 +1,5 @@
-# Shows the cause under the error of a library that did not load. Nothing is done until that error is shown, so a
-# program that catches it pays nothing.
+# Shows the cause under the error of a library that did not load, in an interactive session. A script that dies of one
+# is told by the core as it exits.
 
 function causes_of(message::AbstractString)
     asked = match(r"could not load library \"(.*)\"", message)
@@ -16,6 +16,7 @@ end
 # two-argument form, with which programs read a message, as it is.
 function Base.showerror(io::IO, error::ErrorException, trace; options...)
     invoke(showerror, Tuple{IO,Any,Any}, io, error, trace; options...)
+    isinteractive() || return nothing
     try
         foreach(cause -> print(io, '\n', cause), causes_of(error.msg))
     catch  # the program's own error is what matters

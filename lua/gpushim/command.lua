@@ -1,19 +1,8 @@
--- Runs the `gpushim` executable for loads and their errors. csrc/commands/cli/binding.cpp describes the exchange.
+-- Runs the `gpushim` executable for `load`. csrc/commands/cli/binding.cpp describes the exchange.
 
 local native = require "gpushim.native"
 
 local command = {}
-
---- The executable's path, and a list of the loaded libraries' paths.
-function command.process_files()
-  local executable, joined = native.process_files()
-  local libraries, start = {}, 1
-  while start <= #joined do
-    local stop = joined:find("\0", start, true)
-    libraries[#libraries + 1], start = joined:sub(start, stop - 1), stop + 1
-  end
-  return executable, libraries
-end
 
 local function quoted(word)
   return "'" .. word:gsub("'", [['\'']]) .. "'"
@@ -33,14 +22,14 @@ local function decode(words, start)
   return items, start
 end
 
---- The findings for these arguments, or nil and a message. `ignore` stands in for GPUSHIM_IGNORE.
-function command.ask(arguments, ignore)
+--- The findings for these arguments, or nil and a message.
+function command.ask(arguments)
   local executable = native.configure().command
   if not executable then
     return nil, "this needs the `gpushim` command, beside libgpushim.so or on PATH. " ..
       "It must belong to you, to root or to that library's owner"
   end
-  local line = { ignore and "GPUSHIM_IGNORE=" .. quoted(ignore) or "", quoted(executable), "--binding" }
+  local line = { quoted(executable), "--binding" }
   for _, word in ipairs(arguments) do
     if word:find("\0", 1, true) then return nil, ("%q holds a null byte"):format(word) end
     line[#line + 1] = quoted(word)

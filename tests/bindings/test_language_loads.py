@@ -65,32 +65,30 @@ def test_luas_load(interpreter, folder):
     ],
 )
 @every_lua
-def test_lua_shows_the_cause_after_its_own_error(interpreter, statement, folder):
-    def attempt(name, first='require "gpushim"', **variables):
-        body = statement.replace("NAME", name)
-        code = f'{first}; local folder = os.getenv("FOLDER"); print(pcall(function() {body} end))'
-        return lua(code, interpreter="luajit" if "ffi" in body else interpreter, FOLDER=folder, **variables).stdout
+def test_lua_is_told_the_cause_of_an_error_that_it_does_not_catch(interpreter, statement, folder):
+    def attempt(name, form="{}", first='require "gpushim"', **variables):
+        body = form.format(statement.replace("NAME", name))
+        code = f'{first}; local folder = os.getenv("FOLDER"); {body}'
+        result = lua(code, interpreter="luajit" if "ffi" in body else interpreter, FOLDER=folder, **variables)
+        return result.stdout + result.stderr
 
-    bare, watched = attempt("libmxnet", first="local _"), attempt("libmxnet")
-    assert (REFUSAL in bare, watched.startswith(f"{bare}gpushim: error[static-tls]: libjemalloc")) == (True, True), (
-        watched
-    )
-    assert attempt("libmxnet", GPUSHIM="off") == attempt("libmxnet", GPUSHIM_IGNORE="static-tls") == bare
+    for way_in in [{}, {"first": "local _", "preload": True}]:
+        error, _, cause = attempt("libmxnet", **way_in).partition("gpushim: error[static-tls]: ")
+        assert (REFUSAL in error, cause.startswith("libjemalloc")) == (True, True), error
     assert "error[missing-library]" in attempt("libuser")
-    assert attempt("libgood") == "true\n"
-    assert attempt("libabsent").splitlines()[0] == attempt("libabsent", first="local _").splitlines()[0]
-    assert "gpushim: " not in attempt("libabsent")
+    for variables in [{"GPUSHIM": "off"}, {"GPUSHIM_IGNORE": "static-tls"}]:
+        assert "gpushim: " not in attempt("libmxnet", **variables)
+    assert (attempt("libgood"), "gpushim: " in attempt("libabsent")) == ("", False)
+
+    caught = "print(pcall(function() {} end))"
+    assert attempt("libmxnet", caught) == attempt("libmxnet", caught, first="local _")
 
 
 @every_lua
-def test_lua_adds_nothing_to_a_library_that_is_no_module(interpreter, folder):
-    code = """
-    package.preload.ffi = function() error "this is the program's own" end
-    require "gpushim"
-    package.cpath = os.getenv("FOLDER") .. "/libgood.so"
-    print(pcall(require, "other"))
-    """
-    assert lua(code, interpreter=interpreter, FOLDER=folder).stdout.endswith("undefined symbol: luaopen_other\n")
+def test_lua_is_told_nothing_of_a_library_that_is_no_module(interpreter, folder):
+    code = 'require "gpushim"; package.cpath = os.getenv("FOLDER") .. "/libgood.so"; require "other"'
+    error = lua(code, interpreter=interpreter, FOLDER=folder).stderr
+    assert ("undefined symbol: luaopen_other" in error, "gpushim: " in error) == (True, False)
 
 
 @pytest.mark.full
@@ -171,5 +169,9 @@ def test_julia_shows_the_cause_under_an_uncaught_error(folder):
         assert (REFUSAL in error, "--allocator jemalloc" in cause) == (True, True), error
     assert "gpushim: " not in shown("dlopen(path)", GPUSHIM="off").stderr
     assert "gpushim: " not in shown('error("something else")').stderr
+    in_session = (
+        "@eval Base is_interactive = true; try dlopen(path) catch e; showerror(stdout, e, catch_backtrace()) end"
+    )
+    assert "gpushim: error[static-tls]" in shown(in_session).stdout
     caught = shown("try dlopen(path) catch error; showerror(stdout, error) end")
     assert (caught.stdout.endswith(REFUSAL), caught.stderr) == (True, "")

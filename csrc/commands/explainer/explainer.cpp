@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "commands/children/nvml.h"
+#include "commands/explainer/libraries.h"
 #include "commands/locate/request.h"
 #include "commands/locate/wording.h"
 #include "explain/faults/memory_holders.h"
@@ -140,6 +141,7 @@ std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, cons
         set_field(finding.details, {"package", disk_.package_of(file.path)});
         return {finding.code == "kernel-fault" ? rules::with_advice_on_owner(finding, file.path) : finding};
       },
+      [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
       // Only warnings: the job still runs, so it has not called a missing function.
       [&](const LoadedLibraries& loaded) {
         return rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);

@@ -90,6 +90,7 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
   const sys::RealDisk disk =
       python != nullptr ? sys::RealDisk(python->package_directories, python->prefixes) : sys::RealDisk();
   rules::LoadFailure failure{disk, complaint, path, sys::real_path(host.executable)};
+  failure.severity = host.severity;
   if (host.is_python) failure.python = python->version.substr(0, python->version.rfind('.'));
   for (const std::string& file : host.loaded) {
     if (contains(file, "/")) add_once(failure.loaded, sys::tidy(file));

@@ -40,6 +40,7 @@ struct Host {
   std::string executable;
   bool is_python = false;
   Paths loaded;
+  Severity severity = Severity::error;  // of the failure
 };
 
 // The cause of the loader's complaint in `message`, if it is of a known kind. `path` is the library that was asked for,

@@ -312,6 +312,8 @@ bool repeat(Code code, const std::string& cause, Severity severity) {
   return true;
 }
 
+bool has_told_of_failure() { return std::ranges::count(store.lock()->entries, Severity::error, &Entry::severity) != 0; }
+
 bool has(Code code, const std::string& cause) { return find_entry(*store.lock(), code, cause) != nullptr; }
 
 void hold(std::vector<Finding> findings) {

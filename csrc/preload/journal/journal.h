@@ -39,6 +39,8 @@ void print_stored(Code code, const std::string& cause);
 // guard the work of describing the same failure again.
 bool repeat(Code code, const std::string& cause, Severity severity);
 
+// Whether an error has been recorded, which leaves no need to look for another cause of a failure.
+bool has_told_of_failure();
 bool has(Code code, const std::string& cause = {});
 
 // Keeps findings back until the process uses CUDA or gpushim: every shell under a preload would repeat a bad option

@@ -10,7 +10,7 @@ namespace gpushim::loader {
 namespace {
 
 // Every table of hooks that has been installed. Only the load hook appends, and any thread may read up to the count.
-constinit std::array<std::span<const Hook>, 4> tables{};
+constinit std::array<std::span<const Hook>, 5> tables{};
 constinit std::atomic<size_t> table_count{0};
 
 const Hook* hook_with_wrapper(uintptr_t address) {

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "preload/journal/journal.h"
 #include "preload/loader/core_object.h"
+#include "preload/loader/dlopen_hook.h"
 #include "preload/loader/inventory.h"
 #include "preload/loader/scope.h"
 
@@ -37,6 +38,7 @@ void tell_loaded(const Objects& process, std::span<const Object* const> added, c
     const auto next = std::ranges::find_if(added, [&](const Object* other) { return load_scope(other->map) != scope; });
     const std::span objects(added.begin(), next);
     const Load load{process, objects, scope != nullptr && std::ranges::count(objects, starting) != 0};
+    contained([&] { hook_dlopen(load, subscribers); });
     for (const Listener* listener : subscribers) contained([&] { listener->loaded(load); });
     added = added.subspan(objects.size());
   }

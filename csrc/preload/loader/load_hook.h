@@ -13,8 +13,7 @@
 // dlopen holds the dynamic loader's lock throughout, which makes the loader's list of objects safe to walk. The objects
 // that came with the executable are initialised without that lock, so watch() reads them once and ignores their calls.
 //
-// Wrapping dlopen or dlsym would not do: a wrapper loses its caller's run path and RTLD_NEXT, and a library that was
-// opened with RTLD_DEEPBIND bypasses it.
+// Wrapping dlopen would not do: it returns only after the constructors, and a wrapper loses its caller's run path.
 //
 // In this folder an "object" is a loaded ELF file, a "slot" is a GOT entry or other word that holds a symbol's address,
 // to "rebind" is to overwrite a slot, and to "redirect" is to overwrite a symbol, which changes every later lookup.
@@ -22,6 +21,7 @@
 //   link_maps, scope            read the dynamic loader's list of objects, and its search order
 //   inventory, objects          keep our own copy of that list, and resolve symbols as the loader would
 //   hooks                       put a wrapper in place of a library's function
+//   dlopen_hook                 sees the loads that fail
 //   address_map, object_files   find the file behind an address, from any thread
 //   core_object, readiness      tell how the core itself was loaded, and when it may first call libc
 #pragma once
@@ -50,6 +50,11 @@ class Listener {
   virtual void loaded(const Load& /*load*/) const {}
   // The object is unmapped already, so its tables must not be read.
   virtual void unloaded(const Object& /*object*/) const {}
+
+  // These two come from dlopen_hook.h, and without that lock. This thread is about to call dlopen, from `caller`; and
+  // it has been given this by dlerror, which another call to the loader would free.
+  virtual void opening(std::string_view /*name*/, uintptr_t /*caller*/) const {}
+  virtual void complained(std::string_view /*complaint*/) const {}
 
  protected:
   ~Listener() = default;

@@ -44,12 +44,7 @@ Finding fork_after_init() {
 
 void report_stub(const FailedCall& call) {
   if (journal::repeat("stub-driver", "", Severity::error)) return;
-  journal::record({"stub-driver",
-                   Severity::error,
-                   "the CUDA toolkit's stub was loaded in place of the driver, so every call fails with 34",
-                   {},
-                   {{"file", call.driver_file}}},
-                  facts_of_failure(with_surroundings(call)));
+  journal::record(stub_driver(call.driver_file, Severity::error), facts_of_failure(with_surroundings(call)));
 }
 
 void report_mismatch(const FailedCall& call) {

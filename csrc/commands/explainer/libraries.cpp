@@ -1,0 +1,88 @@
+#include "commands/explainer/libraries.h"
+
+#include "base/environment.h"
+#include "commands/children/child.h"
+#include "commands/load/libraries.h"
+#include "explain/libraries/mixed_libraries.h"
+#include "explain/libraries/outcome.h"
+#include "packages/real_disk.h"
+
+namespace gpushim::commands {
+namespace {
+
+using Ending = LibraryTrouble::Outcome;
+
+// Each costs a trace by the loader, and a search.
+constexpr size_t max_examined_loads = 8;
+
+// From the job's own files. Running its Python would run its start-up code. Null if it is not Python.
+Value python_of(const LibraryTrouble& job) {
+  const auto release_in = [](std::string_view name) {
+    return take_prefix(name, "python") || take_prefix(name, "libpython")
+               ? image::Version::parse(name.substr(0, name.find(".so")))
+               : std::nullopt;
+  };
+  auto release = release_in(file_name(job.executable));
+  Paths sites = sys::directories_in("PYTHONPATH");
+  for (const std::string& file : job.loaded) {
+    if (!release) release = release_in(file_name(file));
+    if (const std::string site = sys::LibrarySearch({}, {}).site_of(file); !site.empty()) add_once(sites, site);
+  }
+  if (!release) return {};
+  // A virtual environment's Python is a link, so only the name that it was run by leads there.
+  const std::string program = contains(job.invoked_as, "/") ? job.invoked_as : find_program(job.invoked_as);
+  const Paths prefixes = {std::string(directory_name(sys::home_of(program))),
+                          std::string(directory_name(sys::home_of(job.executable)))};
+  add_once(sites, cat(prefixes[0], "/lib/python", release->text(), "/site-packages"));
+  // A directory on PYTHONPATH may be a home directory full of data.
+  std::erase_if(sites, [](const std::string& site) {
+    return std::ranges::none_of(sys::list_directory(site), [](const std::string& name) {
+      return name.ends_with(".dist-info") || name == "nvidia";
+    });
+  });
+  return Fields{{"version", release->text() + ".0"}, {"package_directories", sites}, {"prefixes", prefixes}};
+}
+
+// For a program that never called dlerror, the loader is asked again.
+std::optional<rules::Complaint> complaint_about(Context& context, const FailedLoad& load, const std::string& caller) {
+  if (!load.complaint.empty()) return rules::find_complaint(load.complaint);
+  const auto found_as = [&](const std::string& name) {
+    return trace(context, caller, {name}).file_of(file_name(name));
+  };
+  const std::string file = contains(load.name, "/") ? load.name : found_as(load.name);
+  Paths missing = sys::is_file(file) ? trace(context, file).missing : Paths{load.name};
+  // The name without its version is cuDNN's last resort.
+  if (file.empty() && !found_as(load.name.substr(0, load.name.find(".so")) + ".so").empty()) return std::nullopt;
+  if (missing.empty()) return std::nullopt;
+  return rules::Complaint{rules::Complaint::Kind::missing_library, "", missing[0]};
+}
+
+// ctypes and interpreters open libraries for others, and are no use as the library that needs one.
+bool opens_for_others(const std::string& caller) {
+  const sys::LibraryFile file(caller);
+  const auto imports = file.linkage().imports();
+  return std::ranges::count(imports, "ffi_call") != 0 ||
+         starts_with_any(file_name(caller), {"_cffi_backend", "libffi", "libpython", "liblua", "libjulia", "libjvm"});
+}
+
+}  // namespace
+
+std::vector<Finding> explain_library_trouble(Context& context, const LibraryTrouble& trouble) {
+  context.use_python(python_of(trouble));
+  const Host host{trouble.executable, context.python() != nullptr, trouble.loaded,
+                  trouble.outcome == Ending::ran_without_gpu ? Severity::warning : Severity::error};
+  for (const FailedLoad& load :
+       std::span(trouble.failed_loads).first(std::min(trouble.failed_loads.size(), max_examined_loads))) {
+    const auto complaint = complaint_about(context, load, load.caller.empty() ? trouble.executable : load.caller);
+    if (!complaint) continue;
+    const bool is_itself_absent =
+        complaint->kind == rules::Complaint::Kind::missing_library && complaint->file == load.name;
+    const std::string user = !is_itself_absent ? load.name : opens_for_others(load.caller) ? "" : load.caller;
+    Finding finding = explain_complaint(context, host, *complaint, user);
+    if (rules::is_cause_of_outcome(finding, load, trouble.outcome))
+      return {rules::tied_to_outcome(std::move(finding), load, trouble.outcome)};
+  }
+  return {};
+}
+
+}  // namespace gpushim::commands
