@@ -55,6 +55,9 @@ const gpushim_value* gpushim_check(void);
  * preload and all options, now and as they change, to processes started later; that calls setenv(), so no other thread
  * may be reading the environment.
  *
+ * {"shown", CODE, NULL} is no option. It says that the caller has shown the user a finding with that code, so the core
+ * prints none when the job exits. It leaves "command" null.
+ *
  * Gives a record. If it has "error", a string, nothing was changed. Otherwise "environment" is a record of the
  * variables that were set, for a language that keeps its own copy of them; "enabled" is false under GPUSHIM=off, where
  * options have no effect; "locate" is that option; "options" is as in the report; and "command" is the path of a

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 
+from . import _core
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -97,13 +99,17 @@ RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
 
 
 def explain(error: Exception) -> list[str]:
-    """The notes that `error` lacks."""
+    """The notes that `error` lacks. The caller is to show them, so the core is told not to do so at the exit."""
     linked = list(_linked(error))
     related = [finding for each in linked for finding in _related(each)]
     # An error that quotes its cause gives the same finding again, with other evidence.
     found = {(each.code, each.summary, each.details.get("file")): each for each in related}
     shown = {note for each in linked for note in getattr(each, "__notes__", ())} if found else set()
-    return [note for note in list(map(str, found.values()))[-MAX_NOTES:] if note not in shown]
+    chosen = list(found.values())[-MAX_NOTES:]
+    for each in chosen:
+        if each.details.get("explained", True):  # under a seccomp filter the cause is found only at the exit
+            _core.configure([b"shown", each.code.encode()])
+    return [note for note in map(str, chosen) if note not in shown]
 
 
 def attach(error: object, notes: list[str]) -> None:

@@ -306,3 +306,14 @@ gpushim._live.report = lambda: now
     others = ["cuDNN error: CUDNN_STATUS_BAD_PARAM", "CUBLAS_STATUS_EXECUTION_FAILED", "CUDA out of memory", *UNRELATED]
     expected = {text: ["no-kernel-image"] if builder and text in its_own else [] for text in its_own + others}
     assert notes_for(staging, its_own + others) == expected
+
+
+@pytest.mark.parametrize(("shown", "printed"), [("no-driver", False), ("stub-driver", True)])
+def test_a_code_that_a_binding_has_shown_is_not_printed_at_the_exit(shown, printed):
+    result = python(f"import gpushim; gpushim.configure(shown={shown!r})", GPUSHIM_STRICT="no-driver")
+    assert (result.status, result.codes, "[no-driver]" in result.stderr) == (86, ["no-driver"], printed)
+
+
+@pytest.mark.parametrize("settings", ["shown='no-such-code'", "shown='no-driver', retry=1"])
+def test_shown_takes_one_known_code(settings):
+    assert "ValueError: shown takes" in python(f"import gpushim; gpushim.configure({settings})").stderr

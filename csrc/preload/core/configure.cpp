@@ -67,6 +67,14 @@ Fields answer_with(Fields variables, bool names_command) {
           {"command", names_command ? unless_empty(sys::find_command(loader::core_path())) : Value()}};
 }
 
+// It changes no option, so it leaves the environment and the guards alone.
+Fields take_shown(const char* const* settings) {
+  const auto code = settings[1] != nullptr && settings[2] == nullptr ? Code::find(settings[1]) : std::nullopt;
+  if (!code) return {{"error", "shown takes one finding's code, and no other setting"}};
+  journal::note_shown(*code);
+  return answer_with({}, false);
+}
+
 }  // namespace
 
 Fields shown_options() {
@@ -89,6 +97,7 @@ void pin_log_directory() {
 Fields configure(const char* const* settings) {
   const bool changes_nothing = settings == nullptr || settings[0] == nullptr;
   if (changes_nothing && !passing_on) return answer_with({}, settings != nullptr);
+  if (!changes_nothing && std::string_view(settings[0]) == "shown") return take_shown(settings);
   sys::refresh_environment();
   std::optional<bool> children;
   std::string core = loader::core_path();

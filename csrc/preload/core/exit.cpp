@@ -12,6 +12,7 @@ namespace {
 
 void take_last_steps(int status, void* /*unused*/) {
   shielded([&] {
+    contained([] { journal::begin_exit(); });
     for (const auto guard : guards::all) contained([&] { guard().exiting(status != 0); });
     journal::finish(status);
   });

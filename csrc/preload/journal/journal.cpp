@@ -45,6 +45,8 @@ struct Entry {
 struct Store {
   std::vector<Entry> entries;
   std::set<std::string> events;
+  std::vector<Code> shown_by_binding;
+  bool is_exiting = false;
   bool overflowed = false;
 };
 
@@ -122,8 +124,15 @@ std::string without_repeats(std::string_view text, std::string_view earlier) {
   return fresh;
 }
 
+bool binding_has_told(const Value& record) {
+  const auto code = Code::find(record["code"].text());
+  const auto state = store.lock();
+  return state->is_exiting && std::ranges::count(state->shown_by_binding, code) != 0;
+}
+
 // `record` may be missing from the store, if that is full.
 void print_record(Code code, const std::string& cause, const Value& record) {
+  if (binding_has_told(record)) return;
   const std::string text = render(record, takes_colour(STDERR_FILENO));
   std::string earlier;
   if (const auto state = store.lock(); Entry* known = find_entry(*state, code, cause)) {
@@ -258,6 +267,8 @@ bool is_unfinished() {
 
 void watch_exit() { exit_is_watched = true; }
 
+void begin_exit() { store.lock()->is_exiting = true; }
+
 void finish(int status) {
   if (exiting_strictly == getpid()) exit_strictly();
   finish_writing();
@@ -297,6 +308,11 @@ void print_stored(Code code, const std::string& cause) {
   const Value record = known->record;
   state.reset();
   print_record(code, cause, record);
+}
+
+void note_shown(Code code) {
+  const auto state = store.lock();
+  if (std::ranges::count(state->shown_by_binding, code) == 0) state->shown_by_binding.push_back(code);
 }
 
 bool repeat(Code code, const std::string& cause, Severity severity) {

@@ -17,7 +17,9 @@ inline constexpr int strict_exit_status = 86;
 bool is_unfinished();
 // Makes that true from now on, so that the guards are told how the job ends. Other processes pay nothing at their exit.
 void watch_exit();
-// Sees to those, as the program exits with `status`.
+// The program is exiting, and the guards are about to be told.
+void begin_exit();
+// Sees to what is unfinished, as the program exits with `status`.
 void finish(int status);
 // Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash
 // handlers.
@@ -34,6 +36,8 @@ void record(Finding finding, Facts facts = {});
 // As record(), but it is printed only if print_stored() follows.
 void record_unprinted(Finding finding, Facts facts);
 void print_stored(Code code, const std::string& cause);
+// A binding has shown a finding with this code. None is printed at the exit, even one that is only recorded then.
+void note_shown(Code code);
 
 // Counts one more of a finding that is stored at `severity` or above, and says whether there was one. It spares a
 // guard the work of describing the same failure again.
