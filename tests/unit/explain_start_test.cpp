@@ -118,6 +118,9 @@ const auto possible_causes = std::to_array<Case>({
     {"container's image", 803, Stage::init, {}, [](World& it) {
        it.launcher.in_container = true;
        it.host.libcuda.version = "550.54"; }},
+    {"libcuda 590.44 does not work with kernel module 580.65", 999, Stage::init, {}, [](World& it) {
+       it.host.libcuda.version = "590.44";
+       it.host.libcuda.is_installed = false; }},
     {"a fork", 3, Stage::init, {}, [](World& it) { it.call.driver_is_inherited = true; }},
     {"HMM", 3, Stage::init, {}, [](World& it) { it.host.hmm_is_disabled = false; }},
     {"MPS server", 999, Stage::init, {}, [](World& it) { it.call.result = 806; }},
@@ -171,6 +174,28 @@ TEST(FailedStart, TroubleWithTheGpuSharpensTheCode) {
   world.nvml_says([](sys::GpuState& gpu) { gpu.distress = sys::nvml::gpu_is_lost; });
   EXPECT_EQ(explained_start("retry-exhausted", world).code, Code("hardware-fault"));
   EXPECT_TRUE(diagnose_hardware(world, world.host));
+}
+
+TEST(FailedStart, TheVersionsShowAMismatchWhateverTheCode) {
+  const auto is_mismatch = [](
+                               const char* version, void (*change)(World&) = [](World&) {}) {
+    World world(100);
+    world.host.libcuda.version = version;
+    change(world);
+    return explained_start("retry-exhausted", world).code == "driver-mismatch";
+  };
+  const auto in_compat = [](World& it) { it.host.libcuda.real_path = "/opt/cuda-compat/lib/libcuda.so"; };
+  const auto in_container = [](World& it) { it.launcher.in_container = true; };
+  EXPECT_FALSE(is_mismatch("580.65"));
+  EXPECT_FALSE(is_mismatch(""));
+  EXPECT_TRUE(is_mismatch("590.44"));
+  EXPECT_TRUE(is_mismatch("550.54", in_compat));
+  EXPECT_FALSE(is_mismatch("580.95", in_compat));
+  EXPECT_FALSE(is_mismatch("580.95", [](World& it) { it.host.libcuda.is_also_in_compat = true; }));
+  EXPECT_TRUE(is_mismatch("580.95", in_container));
+  EXPECT_FALSE(is_mismatch("590.44", in_container));
+  EXPECT_FALSE(is_mismatch("550.54", [](World& it) { it.launcher.visible_devices = ""; }));
+  EXPECT_FALSE(is_mismatch("550.54", [](World& it) { it.call.stage = Stage::context; }));
 }
 
 TEST(FailedStart, AWaitNamesACauseButNoPossibilities) {

@@ -23,7 +23,7 @@ namespace {
 
 // Each failure is in one of these situations.
 enum Situation : uint8_t {
-  wrong_library = 1,  // the code says so, from whichever call
+  wrong_library = 1,  // the code says so, from whichever call; or cuInit failed, and the versions say so
   none_visible = 2,   // cuInit, where no GPU can be visible
   in_init = 4,        // cuInit otherwise
   after_init = 8,
@@ -78,13 +78,15 @@ constexpr auto causes = std::to_array<Cause>({
     {"fabric-state", in_init | after_init, {401, 802, 919}, fabric_state},
     {"wsl-library-missing", in_init, {500}, wsl_library_missing},
     {"windows-driver", in_init, {}, windows_driver},
+    {"newer-library", in_init, {}, newer_library},
     {"gpu-fault", in_init | after_init, {3, 100, 304, 999}, gpu_fault},
 });
 
 Situation situation_of(const Scene& scene) {
   if (driver::blames_library(scene.call.result)) return wrong_library;
   if (scene.call.stage != driver::Stage::init) return after_init;
-  return scene.sees_no_gpu() ? none_visible : in_init;
+  if (scene.sees_no_gpu()) return none_visible;
+  return cannot_fit_module(scene) ? wrong_library : in_init;
 }
 
 Diagnosis shown_cause(const char* name, Answer answer) {
@@ -121,6 +123,10 @@ Diagnosis consult_table(const Scene& scene) {
 }  // namespace start
 
 Diagnosis diagnose(const FailedStart& failure, const HostState& host) { return start::consult_table({failure, host}); }
+
+bool has_wrong_library(const FailedStart& failure, const HostState& host) {
+  return start::situation_of({failure, host}) == start::wrong_library;
+}
 
 std::optional<Diagnosis> diagnose_hardware(const FailedStart& failure, const HostState& host) {
   start::Answer answer = start::gpu_trouble({failure, host});

@@ -23,6 +23,9 @@ struct Diagnosis {
 // The first cause that the evidence shows. Failing that, what it rules out and what remains possible.
 Diagnosis diagnose(const FailedStart& failure, const HostState& host);
 
+// The error code or the versions show that the libcuda in use cannot work on this machine.
+bool has_wrong_library(const FailedStart& failure, const HostState& host);
+
 // The one cause that makes a retry pointless: NVML reports trouble with the GPU.
 std::optional<Diagnosis> diagnose_hardware(const FailedStart& failure, const HostState& host);
 

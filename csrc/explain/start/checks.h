@@ -32,7 +32,9 @@ using Check = Answer(const Scene&);
 
 // library.cpp: which libcuda was loaded
 Check stub_loaded, other_platforms_library, stale_link, shadowing_library, images_library, driver_updated,
-    wsl_library_missing;
+    newer_library, wsl_library_missing;
+// The versions alone show that this libcuda cannot work with the kernel module, whatever code cuInit gave.
+bool cannot_fit_module(const Scene& scene);
 // nodes.cpp: the device nodes
 Check node_permissions, container_lost_gpus, gpus_withheld, module_not_loaded, gpu_nodes_missing, no_gpu,
     shared_node_refused, shared_node_missing;

@@ -34,15 +34,22 @@ Finding explain_no_visible_device(Finding plain, const FailedStart& failure, con
 
 Finding explain_failed_start(Finding plain, const FailedStart& failure, const HostState& host) {
   const Diagnosis diagnosis = diagnose(failure, host);
+  const bool is_mismatch = has_wrong_library(failure, host) && failure.call.result != driver::stub_library;
+  if (is_mismatch) {
+    set_field(plain.details, {"file", unless_empty(failure.call.driver_file)});
+    plain.details.push_back({"found", cat("libcuda ", version_or_unknown(host.libcuda.version), ", kernel module ",
+                                          version_or_unknown(failure.machine.module_version))});
+  }
   if (failure.call.will_be_retried) {
     // Possibilities would be noise while the fault may still pass.
     if (!diagnosis.cause.empty()) plain.details.push_back({"why", diagnosis.why});
     return plain;
   }
   if (plain.code == "no-visible-device") return explain_no_visible_device(std::move(plain), failure, diagnosis);
-  if (plain.code == "driver-mismatch") {
-    plain.details.push_back({"found", cat("libcuda ", version_or_unknown(host.libcuda.version), ", kernel module ",
-                                          version_or_unknown(failure.machine.module_version))});
+  // A note keeps its code, by which the core counts its repeats.
+  if (is_mismatch && plain.code != "driver-mismatch" && plain.severity != Severity::note) {
+    plain.code = "driver-mismatch";
+    plain.summary.insert(0, "libcuda does not match the kernel module: ");
   }
   return with_diagnosis(std::move(plain), diagnosis);
 }

@@ -20,7 +20,32 @@ std::optional<bool> differs_from_module(const Scene& scene) {
   return comparable && !version.empty() ? std::optional(version != scene.machine.module_version) : std::nullopt;
 }
 
+bool is_older_than_module(const Scene& scene) {
+  return differs_from_module(scene) == true &&
+         strverscmp(scene.host.libcuda.version.c_str(), scene.machine.module_version.c_str()) < 0;
+}
+
+std::string_view branch_of(std::string_view version) { return version.substr(0, version.find('.')); }
+
 }  // namespace
+
+bool cannot_fit_module(const Scene& scene) {
+  if (differs_from_module(scene) != true) return false;
+  if (is_older_than_module(scene)) return true;
+  // A newer one works if it is a forward-compatibility build, and only its place tells that.
+  const DriverFile& libcuda = scene.host.libcuda;
+  if (contains(libcuda.real_path, "compat") || libcuda.is_also_in_compat) return false;
+  // Those are for getting a later branch, and a container's runtime may mount one among the system's libraries.
+  return branch_of(libcuda.version) == branch_of(scene.machine.module_version) ||
+         (libcuda.is_installed && !scene.launcher.in_container);
+}
+
+Answer newer_library(const Scene& scene) {
+  if (differs_from_module(scene) != true) return {};
+  return possible(cat("that libcuda ", scene.host.libcuda.version, " does not work with kernel module ",
+                      scene.machine.module_version, ", as only a forward-compatibility build can"),
+                  cat("try the host's own libcuda in place of ", scene.call.driver_file));
+}
 
 Answer stub_loaded(const Scene& scene) {
   const Route& route = scene.host.libcuda.route;
@@ -76,9 +101,7 @@ Answer shadowing_library(const Scene& scene) {
   }
   const Route& route = scene.host.libcuda.route;
   // A newer one may be the host's own, updated in a place of the site's choosing.
-  const bool is_older =
-      differs && strverscmp(scene.host.libcuda.version.c_str(), scene.machine.module_version.c_str()) < 0;
-  if (!own_is_another && !is_older && file_name(scene.host.libcuda.home) != "compat") {
+  if (!own_is_another && !is_older_than_module(scene) && file_name(scene.host.libcuda.home) != "compat") {
     return possible(cat("that this file, found through ", route.text, ", hides the host's own"),
                     "see whether `ldconfig -p` lists another libcuda.so.1");
   }
