@@ -11,6 +11,7 @@
 
 #include "model/device.h"
 #include "model/failed_start.h"
+#include "model/frameworks.h"
 #include "model/images/findings.h"
 
 namespace gpushim {
@@ -27,7 +28,9 @@ struct FirstFailure {
 // Memory ran out on one of these GPUs.
 struct FullGpus {
   std::vector<driver::Device> devices;
-  GPUSHIM_MEMBERS(devices)
+  Frameworks frameworks = {};  // in the process
+  bool in_allocation = false;  // and not in making a context or a stream
+  GPUSHIM_MEMBERS(devices, frameworks, in_allocation)
 };
 
 // A fault has ended the context on one of these GPUs.
@@ -44,6 +47,14 @@ struct DriverAbort {
   std::vector<driver::Device> devices;
   std::vector<std::optional<int>> buses;  // of each of those
   GPUSHIM_MEMBERS(has_dump, devices, buses)
+};
+
+// Where the kernel that faulted came from.
+struct KernelOrigin {
+  std::string file;       // that holds it; empty if none is known to
+  std::string passed_by;  // for one from memory, the file that gave it to the driver
+  Frameworks frameworks;  // in the process
+  GPUSHIM_MEMBERS(file, passed_by, frameworks)
 };
 
 inline constexpr const char* how_to_find_kernel =
@@ -91,7 +102,7 @@ struct LibraryTrouble {
 };
 
 using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext, DriverAbort,
-                              rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
+                              KernelOrigin, rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
 
 // One of those, encoded, since the core only keeps and sends them.
 struct Facts {

@@ -34,4 +34,10 @@ std::optional<loader::Mapping> responsible_file(uintptr_t caller) {
   return file;
 }
 
+Frameworks loaded_frameworks() {
+  Frameworks frameworks;
+  for (const loader::Mapping& file : loader::loaded_files()) frameworks.note(file.name);
+  return frameworks;
+}
+
 }  // namespace gpushim::guards

@@ -14,7 +14,8 @@ import pytest
 
 from support.device_code import image, library_exporting
 from support.dumps import Gpu, Warp, dump, faulted_warp, made_up_cubin
-from support.process import CORE, EXECUTABLE, SELFTEST, cli, environment, read_logs, run
+from support.libraries import library
+from support.process import CORE, EXECUTABLE, SELFTEST, STAND_IN, cli, environment, read_logs, run
 from support.stand_in import PRELUDE, stand_in_nvml, stand_in_uuid, with_driver
 from support.tools import build
 
@@ -120,7 +121,7 @@ def test_the_gpu_is_the_one_on_the_dumps_bus(armed):
 
 
 def test_the_owner_is_the_file_that_has_the_kernel(armed, tmp_path):
-    def library(name, kernel):
+    def holder(name, kernel):
         built = build("libk.so", "kernel.cu", f"-DKERNEL={kernel}", "-arch=sm_90", "-Xfatbin=-compress-all")
         return str(shutil.copy(built, tmp_path / name))
 
@@ -137,7 +138,7 @@ def test_the_owner_is_the_file_that_has_the_kernel(armed, tmp_path):
         details = with_driver(code, *paths, **armed()).only("kernel-fault")["details"]
         return details.get("file"), details.get("files")
 
-    guilty, twin, other = library("liba.so", "store"), library("libb.so", "store"), library("libc_.so", "store_more")
+    guilty, twin, other = holder("liba.so", "store"), holder("libb.so", "store"), holder("libc_.so", "store_more")
     assert owner(guilty, other) == (guilty, None)
     assert owner(other) == (None, None)
     assert owner(guilty, other, twin) == (None, [guilty, twin])
@@ -156,10 +157,21 @@ def test_another_thread_may_close_a_library_while_it_is_searched_for_the_kernel(
     assert look > 2
 
 
-def test_an_image_that_was_freed_is_still_traced_to_its_loader(armed):
+def test_an_image_that_was_freed_is_traced_to_its_loader_which_is_not_blamed(armed):
     load = f"cu.cuModuleLoadData(out(), open({str(image('sm_90.cubin'))!r}, 'rb').read())"
     details = with_driver(FAULTING.format(load), MALLOC_PERTURB_=165, **armed()).only("kernel-fault")["details"]
-    assert ("in memory" in details["where"], Path(details["file"]).exists()) == (True, True)
+    assert ("in memory" in details["where"], Path(details["passed_by"]).exists()) == (True, True)
+    assert {"file", "package"}.isdisjoint(details)
+
+
+@pytest.mark.parametrize(("name", "is_jax"), [("xla_cuda_plugin.so", True), ("libother.so", False)])
+def test_a_kernel_that_xla_made_gets_advice_for_jax(armed, tmp_path, name, is_jax):
+    source = "int cuModuleLoadData(void**, void*); int load(void* data) { void* m; return cuModuleLoadData(&m, data); }"
+    plugin = library(tmp_path / name, source, links=[STAND_IN])
+    load = f"ctypes.CDLL({str(plugin)!r}).load(open({str(image('sm_90.cubin'))!r}, 'rb').read())"
+    fault = with_driver(FAULTING.format(load), **armed()).only("kernel-fault")
+    assert ("JAX" in fault["help"], "nvcc" in fault["help"]) == (is_jax, not is_jax)
+    assert (fault["details"].get("file"), fault["details"]["passed_by"]) == (None, str(plugin))
 
 
 def test_a_gpu_in_trouble_is_given_as_evidence(armed):

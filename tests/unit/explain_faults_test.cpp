@@ -74,9 +74,27 @@ TEST(DeadContext, SilenceIsNotHealth) {
 
 TEST(KernelFault, ALibrarysKernelIsNotTheUsersToMend) {
   const Finding fault{"kernel-fault", Severity::error, "", "check its casts"};
-  EXPECT_EQ(with_advice_on_owner(fault, "/app/libmine.so").help, fault.help);
-  EXPECT_TRUE(with_advice_on_owner(fault, "/env/libtorch_cuda.so").help.starts_with("this is PyTorch's own kernel"));
-  EXPECT_TRUE(with_advice_on_owner(fault, "/env/libcublas.so.12").help.starts_with("this is NVIDIA's own kernel"));
+  const auto help = [&](const KernelOrigin& origin) { return with_advice_on_owner(fault, origin).help; };
+  const Frameworks jax{.jax = true};
+  EXPECT_EQ(help({"/app/libmine.so", "", jax}), fault.help);
+  EXPECT_EQ(help({"", "/env/_ctypes.so", jax}), fault.help);
+  EXPECT_EQ(help({}), fault.help);
+  EXPECT_TRUE(help({"/env/libtorch_cuda.so", "", {}}).starts_with("this is PyTorch's own kernel"));
+  EXPECT_TRUE(help({"/env/libcublas.so.12", "", jax}).starts_with("this is NVIDIA's own kernel"));
+  EXPECT_TRUE(help({"", "/env/xla_cuda_plugin.so", jax}).starts_with("this kernel comes from JAX"));
+  EXPECT_TRUE(help({"", "", jax}).starts_with("if this kernel comes from JAX"));
+}
+
+TEST(MemoryHolders, TheAdviceIsForTheJobsFramework) {
+  const auto help = [](Frameworks frameworks, bool in_allocation = true) {
+    return with_memory_holders({"gpu-memory-full", Severity::note, "", ""}, {{}, frameworks, in_allocation}, {}, 7)
+        .help;
+  };
+  EXPECT_EQ(help({}), "");
+  EXPECT_TRUE(help({.pytorch = true}).starts_with("; if PyTorch"));
+  EXPECT_EQ(help({.pytorch = true}, false), "");
+  EXPECT_TRUE(help({.pytorch = true, .jax = true}).starts_with("; JAX"));
+  EXPECT_TRUE(help({.tensorflow = true}).starts_with("; TensorFlow"));
 }
 
 TEST(MemoryHolders, TheLargestComeFirstAndTheJobIsKnown) {

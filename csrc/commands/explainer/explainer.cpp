@@ -110,42 +110,47 @@ std::vector<Finding> Explainer::read_dump(const DriverAbort& abort) {
 
 std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, const AnyFacts& facts) {
   using Findings = std::vector<Finding>;
-  const Overloaded rule_for{
-      [&](const FailedStart& failure) -> Findings {
-        return {rules::explain_failed_start(plain.value(), failure, read_host(failure))};
-      },
-      [&](const FirstFailure& first) -> Findings {
-        const auto trouble = rules::diagnose_hardware(first.start, read_host(first.start));
-        return trouble ? Findings{with_diagnosis(plain.value(), *trouble)} : Findings();
-      },
-      [&](const AbsentDriver& absent) -> Findings {
-        const HostState host = with_unusable_libcuda(read_host({{}, absent.machine}), absent);
-        return {rules::explain_absent_driver(plain.value(), absent, host)};
-      },
-      [&](const OldDriver& old) -> Findings {
-        return {rules::explain_old_driver(plain.value(), old, read_host(old.start))};
-      },
-      [&](const FullGpus& full) -> Findings {
-        return {rules::with_memory_holders(plain.value(), full, states_of(full.devices), job_)};
-      },
-      [&](const DeadContext& dead) -> Findings {
-        return {rules::explain_dead_context(plain.value(), dead, states_of(dead.devices))};
-      },
-      [&](const DriverAbort& abort) { return read_dump(abort); },
-      [&](rules::UnfitCode code) -> Findings {
-        if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
-        return {with_advice(plain.value(), code)};
-      },
-      [&](const OwnedFile& file) -> Findings {
-        Finding finding = plain.value();
-        set_field(finding.details, {"package", disk_.package_of(file.path)});
-        return {finding.code == "kernel-fault" ? rules::with_advice_on_owner(finding, file.path) : finding};
-      },
-      [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
-      // Only warnings: the job still runs, so it has not called a missing function.
-      [&](const LoadedLibraries& loaded) {
-        return rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
-      }};
+  const Overloaded rule_for{[&](const FailedStart& failure) -> Findings {
+                              return {rules::explain_failed_start(plain.value(), failure, read_host(failure))};
+                            },
+                            [&](const FirstFailure& first) -> Findings {
+                              const auto trouble = rules::diagnose_hardware(first.start, read_host(first.start));
+                              return trouble ? Findings{with_diagnosis(plain.value(), *trouble)} : Findings();
+                            },
+                            [&](const AbsentDriver& absent) -> Findings {
+                              const HostState host = with_unusable_libcuda(read_host({{}, absent.machine}), absent);
+                              return {rules::explain_absent_driver(plain.value(), absent, host)};
+                            },
+                            [&](const OldDriver& old) -> Findings {
+                              return {rules::explain_old_driver(plain.value(), old, read_host(old.start))};
+                            },
+                            [&](const FullGpus& full) -> Findings {
+                              return {rules::with_memory_holders(plain.value(), full, states_of(full.devices), job_)};
+                            },
+                            [&](const DeadContext& dead) -> Findings {
+                              return {rules::explain_dead_context(plain.value(), dead, states_of(dead.devices))};
+                            },
+                            [&](const DriverAbort& abort) { return read_dump(abort); },
+                            [&](const KernelOrigin& origin) -> Findings {
+                              Finding finding = plain.value();
+                              if (!origin.file.empty())
+                                set_field(finding.details, {"package", disk_.package_of(origin.file)});
+                              return {rules::with_advice_on_owner(finding, origin)};
+                            },
+                            [&](rules::UnfitCode code) -> Findings {
+                              if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
+                              return {with_advice(plain.value(), code)};
+                            },
+                            [&](const OwnedFile& file) -> Findings {
+                              Finding finding = plain.value();
+                              set_field(finding.details, {"package", disk_.package_of(file.path)});
+                              return {finding};
+                            },
+                            [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
+                            // Only warnings: the job still runs, so it has not called a missing function.
+                            [&](const LoadedLibraries& loaded) {
+                              return rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
+                            }};
   return std::visit(rule_for, facts);
 }
 

@@ -58,15 +58,27 @@ Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::
   return fault;
 }
 
-Finding with_advice_on_owner(Finding kernel_fault, const std::string& file) {
-  const Builder builder = builder_of(file, {});
-  const bool is_pytorch = builder == Builder::pytorch;
+Finding with_advice_on_owner(Finding kernel_fault, const KernelOrigin& origin) {
   // A GPU in trouble comes first in the help.
-  if ((builder != Builder::nvidia && !is_pytorch) || !kernel_fault.detail("troubles").empty()) return kernel_fault;
-  kernel_fault.help =
-      cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
-          " own kernel, so first check what it was given: indices, sizes, and memory that was freed",
-          is_pytorch && kernel_fault.detail("source").empty() ? "; its line needs a build with nvcc -lineinfo" : "");
+  if (!kernel_fault.detail("troubles").empty()) return kernel_fault;
+  const std::string& source = origin.file.empty() ? origin.passed_by : origin.file;
+  const Builder builder = builder_of(source, {});
+  const bool is_pytorch = builder == Builder::pytorch;
+  Frameworks of_source;
+  of_source.note(source);
+  constexpr const char* check_jax =
+      "check the indices of gathers and scatters with mode=\"promise_in_bounds\", and of Pallas kernels; "
+      "jax.experimental.checkify finds those that are out of range";
+  if (of_source.jax) {
+    kernel_fault.help = cat("this kernel comes from JAX, so ", check_jax);
+  } else if (builder == Builder::nvidia || is_pytorch) {
+    kernel_fault.help =
+        cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
+            " own kernel, so first check what it was given: indices, sizes, and memory that was freed",
+            is_pytorch && kernel_fault.detail("source").empty() ? "; its line needs a build with nvcc -lineinfo" : "");
+  } else if (source.empty() && origin.frameworks.jax && !origin.frameworks.pytorch) {
+    kernel_fault.help = cat("if this kernel comes from JAX, ", check_jax);
+  }
   return kernel_fault;
 }
 

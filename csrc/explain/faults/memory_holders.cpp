@@ -27,6 +27,15 @@ std::vector<std::string> holders_of(sys::GpuState gpu, pid_t job) {
   return lines;
 }
 
+std::string advice_for_frameworks(const FullGpus& full) {
+  const auto [pytorch, jax, tensorflow] = full.frameworks;
+  if (jax) return "; JAX takes 75% of a GPU at its first use, unless XLA_PYTHON_CLIENT_PREALLOCATE=false is set";
+  if (tensorflow)
+    return "; TensorFlow takes most of a GPU at its first use, unless TF_FORCE_GPU_ALLOW_GROWTH=true is set";
+  if (!pytorch || !full.in_allocation) return "";
+  return "; if PyTorch has much memory reserved but unallocated, try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+}
+
 }  // namespace
 
 Finding with_memory_holders(Finding plain, const FullGpus& full, const sys::GpuStates& states, pid_t job) {
@@ -37,6 +46,7 @@ Finding with_memory_holders(Finding plain, const FullGpus& full, const sys::GpuS
       lines.push_back(full.devices.size() > 1 ? cat("GPU ", full.devices.at(i).index, ": ", holder) : holder);
   }
   plain.details.push_back({"holders", lines});
+  plain.help += advice_for_frameworks(full);
   return plain;
 }
 

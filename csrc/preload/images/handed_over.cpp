@@ -11,6 +11,7 @@
 #include "formats/image/fatbin.h"
 #include "formats/image/library.h"
 #include "formats/image/toolkit.h"
+#include "model/images/builder.h"
 #include "preload/caller.h"
 
 namespace gpushim::guards {
@@ -95,6 +96,18 @@ HandedOver read_handed_over(const driver::Call& call, const driver::ImageLoad& l
     return {std::move(*holder), Place::embedded, load.data, std::move(parsed)};
   }
   return {responsible_file(call.caller).value_or(loader::Mapping{}), Place::memory, nullptr, std::move(parsed)};
+}
+
+bool only_passed_through(const std::string& owner, Place place) {
+  return place == Place::memory && rules::builder_of(owner, {}) != rules::Builder::nvidia;
+}
+
+void name_source(Finding& finding, const std::string& owner, Place place) {
+  const bool only_passed = only_passed_through(owner, place);
+  set_field(finding.details, {"file", only_passed ? Value() : Value(owner)});
+  if (only_passed) set_field(finding.details, {"passed_by", owner});
+  if (place == Place::memory)
+    set_field(finding.details, {"where", cat("in memory, from where ", file_name(owner), " gave it to the driver")});
 }
 
 Insides look_inside(const driver::ImageLoad& load, const image::Unpack& unpack) {

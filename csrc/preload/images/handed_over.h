@@ -8,6 +8,7 @@
 
 #include "formats/image/fatbin.h"
 #include "formats/image/image.h"
+#include "model/findings/finding.h"
 #include "preload/driver/events.h"
 #include "preload/loader/address_map.h"
 
@@ -38,6 +39,12 @@ struct HandedOver {
 };
 
 HandedOver read_handed_over(const driver::Call& call, const driver::ImageLoad& load);
+
+// An image in memory was made or read at run time. The file that gave it to the driver, such as ctypes, libjulia or
+// XLA's plug-in, is not its source. Only NVIDIA's libraries are known to unpack images of their own.
+bool only_passed_through(const std::string& owner, Place place);
+// Sets the detail `file`, or `passed_by` in its place.
+void name_source(Finding& finding, const std::string& owner, Place place);
 
 // What only an image's payloads tell.
 struct Insides {

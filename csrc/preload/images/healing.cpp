@@ -16,6 +16,7 @@ namespace {
 struct Healed {
   std::shared_ptr<const Repair> repair;
   std::string file;
+  Place place = {};
 };
 
 struct Repairs {
@@ -48,20 +49,21 @@ void announce(const Healed& healed, int index) {
   if (!device || healed.repair->replacement.data == nullptr || !healed.repair->archs.contains(device->arch)) return;
   if (!journal::repeat("ptx-healed", healed.file, Severity::warning)) {
     const std::string from = healed.repair->from.text(), to = healed.repair->to.text();
-    journal::record({"ptx-healed",
-                     Severity::warning,
-                     cat("compiling the PTX ", from, " of ", file_name(healed.file), " as PTX ", to, " for ",
-                         device->label(), "; until the driver has cached it, each image can take a minute"),
-                     cat("nothing; with a driver for CUDA ", first_cuda_for(healed.repair->from).text(),
-                         " it would need no repair"),
-                     {{"file", healed.file},
-                      {"arch", cat("sm_", device->arch)},
-                      {"ptx_version", from},
-                      {"lowered_to", to},
-                      {"device", device->index},
-                      {"gpu_uuid", device->uuid}},
-                     healed.file},
-                    facts_of(OwnedFile{healed.file}));
+    const bool only_passed = only_passed_through(healed.file, healed.place);
+    Finding finding{
+        "ptx-healed",
+        Severity::warning,
+        cat("compiling the PTX ", from, only_passed ? " loaded by " : " of ", file_name(healed.file), " as PTX ", to,
+            " for ", device->label(), "; until the driver has cached it, each image can take a minute"),
+        cat("nothing; with a driver for CUDA ", first_cuda_for(healed.repair->from).text(), " it would need no repair"),
+        {{"arch", cat("sm_", device->arch)},
+         {"ptx_version", from},
+         {"lowered_to", to},
+         {"device", device->index},
+         {"gpu_uuid", device->uuid}},
+        healed.file};
+    name_source(finding, healed.file, healed.place);
+    journal::record(std::move(finding), only_passed ? Facts() : facts_of(OwnedFile{healed.file}));
   }
   if (auto problem = check_compile_cache(ptx_bytes_with(*healed.repair))) journal::record(std::move(*problem));
 }
@@ -75,7 +77,9 @@ void begin_healing(const driver::Call& call, const driver::ImageLoad& load, driv
   for (const driver::Device& device : devices) targets.push_back(driver::target_of(device));
   Healed healed{repair_for(load, targets), {}};
   if (!healed.repair) return;
-  healed.file = read_handed_over(call, load).owner.path();
+  const HandedOver what = read_handed_over(call, load);
+  healed.file = what.owner.path();
+  healed.place = what.place;
   repairs.lock()->loading[&replacement] = healed;
   replacement = healed.repair->replacement;
 

@@ -46,9 +46,8 @@ std::optional<int> refusing_device(const image::Image& refused) {
 
 Setting setting_of(const HandedOver& what, const std::string& file, const image::Target& target) {
   if (what.place == Place::file) return {Need::needed, rules::Builder::other};
-  // NVIDIA's libraries unpack images of their own into memory.
   const rules::Builder by_name = rules::builder_of(file, {});
-  const bool is_generated = what.place == Place::memory && by_name != rules::Builder::nvidia;
+  const bool is_generated = only_passed_through(file, what.place);
   if (what.place == Place::memory && !rules::may_be_probe(what.image)) {
     return {Need::needed, is_generated ? rules::Builder::generated : by_name};
   }
@@ -93,7 +92,8 @@ std::vector<std::string> kernels_in(const Refusal& refusal, Need need) {
 Finding invalid_image(const HandedOver& what, const std::string& file, driver::Result result) {
   return {"invalid-image",
           Severity::error,
-          cat("the driver refused a kernel image from ", file_name(file), " with ", driver::describe(result)),
+          cat("the driver refused a kernel image ", only_passed_through(file, what.place) ? "loaded by " : "from ",
+              file_name(file), " with ", driver::describe(result)),
           what.place == Place::memory ? "clear the program's kernel cache, or correct the code that generates the image"
                                       : "reinstall or rebuild the file",
           {{"file", file},
@@ -125,18 +125,17 @@ void record_refusal(const Refusal& refusal, const std::optional<driver::Device>&
   unfit.verdict = {image::Verdict::unrunnable, reason.value_or(image::Fit::unknown), refused.entries};
   unfit.damage = refused.error;
   if (is_later) unfit.built_for = built_for;
-  unfit.wants_package = need != Need::optional && is_still_on_disk(refusal.what);
+  const bool only_passed = only_passed_through(file, refusal.what.place);
+  unfit.wants_package = need != Need::optional && !only_passed && is_still_on_disk(refusal.what);
   if (reason == image::Fit::ptx_too_new) unfit.subject.not_healed = why_not_healed(refusal, target);
   // The file itself may be built for any CUDA, or for none.
-  if (is_later && setting.builder == rules::Builder::generated)
-    unfit.subject.name = cat("an image that ", file_name(file), " loaded");
+  if (only_passed) unfit.subject.name = cat("an image that ", file_name(file), " loaded");
 
   const bool is_invalid = !reason && !is_later;
   Finding finding = is_invalid ? invalid_image(refusal.what, file, result) : plain_finding(unfit, severity);
   finding.cause = cause;
   rules::name_kernels(finding, kernels_in(refusal, need));
-  if (refusal.what.place == Place::memory)
-    finding.details.push_back({"where", "in memory; that file's code loaded it"});
+  name_source(finding, file, refusal.what.place);
   if (need == Need::unknown) {
     finding.details.push_back({"evidence", "its other kernels could not be read, and it may well do without these"});
   }

@@ -6,6 +6,7 @@
 
 #include "base/deadline.h"
 #include "base/text.h"
+#include "preload/caller.h"
 #include "preload/driver/state.h"
 #include "preload/explainer/client.h"
 #include "preload/journal/journal.h"
@@ -23,16 +24,17 @@ std::vector<KernelOwner> owners_in_time(const std::string& symbol) {
              : std::vector<KernelOwner>();
 }
 
-// Returns the facts with which the explainer can name the package.
+// Returns the facts with which the explainer can name the package, and fit the advice to it.
 Facts add_owner(Finding& finding) {
   const std::vector<KernelOwner> owners = owners_in_time(finding.detail("kernel_symbol"));
+  KernelOrigin origin{"", "", loaded_frameworks()};
   if (owners.size() == 1) {
-    set_field(finding.details, {"file", owners[0].path});
-    if (owners[0].place == Place::memory)
-      set_field(finding.details, {"where", "in memory, from where that file gave it to the driver"});
-    return facts_of(OwnedFile{owners[0].path});
+    const auto& [path, place] = owners[0];
+    name_source(finding, path, place);
+    (only_passed_through(path, place) ? origin.passed_by : origin.file) = path;
+    return facts_of(origin);
   }
-  if (owners.empty()) return {};
+  if (owners.empty()) return finding.code == "kernel-fault" && origin.frameworks.jax ? facts_of(origin) : Facts();
   std::vector<std::string> paths;
   paths.reserve(owners.size());
   for (const KernelOwner& owner : owners) paths.push_back(owner.path);

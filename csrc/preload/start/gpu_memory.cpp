@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "model/driver_errors.h"
+#include "preload/caller.h"
 #include "preload/driver/log.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
@@ -15,8 +16,7 @@ namespace gpushim::guards {
 namespace {
 
 constexpr Code code = "gpu-memory-full";
-constexpr const char* help =
-    "stop or limit the holders (XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX), or choose another GPU";
+constexpr const char* help = "stop or limit the holders, or choose another GPU";
 constexpr const char* allocation_cause = "allocation";
 
 // Host memory, and address space, run out with the same code.
@@ -41,7 +41,7 @@ class GpuMemory final : public Guard {
                      cat(help, limited ? "; if the GPU has room, try `ulimit -v unlimited`" : ""),
                      {{"call", call.name}, {"device", device->index}, {"gpu_uuid", device->uuid}},
                      device->uuid},
-                    facts_of(FullGpus{{*device}}));
+                    facts_of(FullGpus{{*device}, loaded_frameworks()}));
   }
 
   // Frameworks free their caches and try again, so this must be quick, and only a note.
@@ -55,7 +55,7 @@ class GpuMemory final : public Guard {
                      cat("use less memory, or ", help),
                      {{"call", returned->function}},
                      allocation_cause},
-                    facts_of(FullGpus{driver::devices_in_use()}));
+                    facts_of(FullGpus{driver::devices_in_use(), loaded_frameworks(), true}));
   }
 };
 

@@ -9,7 +9,7 @@ from .._records import Finding
 from .logs import SEVERITIES, Record
 
 # Details that tell two causes of one code apart, and are the same on every rank. Summaries hold times and GPU numbers.
-OF_A_FILE = ("file", "arch", "symbol", "cause")
+OF_A_FILE = ("file", "passed_by", "arch", "symbol", "cause")
 OF_OTHERS = ("call", "error", "cause", "variable", "value", "winner", "loser")
 # The same for the findings that name the cause of a dead context.
 OF_FAULTS = {"kernel-fault": ("file", "kernel", "source", "fault"), "hardware-fault": ("gpu_uuid", "error")}
@@ -20,7 +20,7 @@ Key = tuple[str, ...]
 
 def key_of(record: Record) -> Key:
     details = record["details"]
-    names = OF_FAULTS.get(record["code"]) or (OF_A_FILE if "file" in details else OF_OTHERS)
+    names = OF_FAULTS.get(record["code"]) or (OF_A_FILE if details.keys() & {"file", "passed_by"} else OF_OTHERS)
     parts = [str(details[name]) for name in names if name in details]
     return record["code"], *(parts or [re.sub(r"\d+", "", record["summary"])])
 
