@@ -54,7 +54,7 @@ Paths LibrarySearch::usual_directories(const std::string& near) const {
   if (contains(near, "/")) directories.emplace(directories.begin(), directory_name(near));
   for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
   Paths prefixes = prefixes_;
-  for (const char* variable : {"CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"}) {
+  for (const char* variable : {"CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "NCCL_HOME"}) {
     for (const std::string& entry : directories_in(variable)) prefixes.push_back(entry);
   }
   for (const std::string& entry : directories_in("PATH")) prefixes.push_back(entry + "/..");

@@ -22,7 +22,7 @@ int load_library(Context& context, const Arguments& arguments) {
       // After a failure, a note may be the only lead.
       if (finding.severity != Severity::note || !result.loaded) say(shown(finding));
     }
-    say(printable(cat(result.library, result.loaded ? ": loaded" : ": FAILED")));
+    say(printable(cat(result.library, !result.loaded ? ": FAILED" : result.is_program ? ": would load" : ": loaded")));
   }
   // --ignore cannot make a failed load pass.
   return exit_status(!result.loaded || has_error(findings), /*judged_all=*/true);
@@ -33,7 +33,7 @@ int load_library(Context& context, const Arguments& arguments) {
 Command load_command() {
   return {
       "load",
-      "load a library in a child process, and report what happened",
+      "try a library in a child process, or check a program's libraries",
       load_library,
       "LIB",
       1,
@@ -42,7 +42,8 @@ Command load_command() {
                          {"after", "LIB", "load this first; may be repeated", true},
                          {"timeout", "SECONDS", "default: 60"}}),
       "LIB is a path, a name such as libcudnn.so.9, or a Python module's name. The library's constructors run, so load "
-      "only what you trust. `gpushim scan` runs nothing."};
+      "only what you trust. `gpushim scan` runs nothing. LIB may also be the path of a program, whose libraries are "
+      "judged without running it."};
 }
 
 }  // namespace gpushim::commands

@@ -8,6 +8,7 @@
 #include "commands/children/child.h"
 #include "commands/children/in_child.h"
 #include "commands/load/libraries.h"
+#include "commands/load/program.h"
 #include "explain/libraries/causes.h"
 #include "model/findings/status.h"
 #include "model/nvidia_libraries.h"
@@ -198,6 +199,10 @@ LoadResult load(Context& context, const LoadRequest& request) {
   bool in_python = false;
   for (const std::string& typed : request.targets) {
     const std::string& target = checked.targets.emplace_back(checked_target(typed));
+    if (is_program(target)) {
+      if (request.targets.size() == 1 && !request.deepbind) return judge_program(context, target, checked.timeout);
+      throw UsageError(target + ": not a shared library; a program is judged alone, without --after or --deepbind");
+    }
     if (!is_module_name(target) && !is_python_extension(target)) continue;
     in_python = true;
     if (context.python() != nullptr) continue;

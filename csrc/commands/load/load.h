@@ -22,9 +22,11 @@ struct LoadResult {
   std::vector<Finding> findings;
   Paths files;  // all that the child held after the load
   bool timed_out = false;
+  bool is_program = false;  // which is never run, so `loaded` means that it would load
 };
 
-// Throws UsageError if a target is not a library, or if the child is killed from outside.
+// Throws UsageError if a target is neither a library nor a program that can be judged, or if the child is killed from
+// outside.
 LoadResult load(Context& context, const LoadRequest& request);
 
 }  // namespace gpushim::commands

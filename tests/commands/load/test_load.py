@@ -152,7 +152,6 @@ def test_a_soname_is_searched_for():
         ("json.absent", "no such file or Python module"),
         ("__main__", "no such file or Python module"),
         ("folder", "no such file or Python module"),
-        ("/bin/ls", "not a shared library"),
         ("", "No such file"),
         (".", "not a regular file"),
         ("pipe.so", "not a regular file"),
@@ -195,7 +194,6 @@ def test_the_python_call_survives_the_crash_and_leaves_no_finding_here(tmp_path)
     ("command", "words"),
     [
         ("gcc -xc -c", "not a shared library"),
-        ("gcc -xc -no-pie", "not a shared library"),
         ("nvcc -x cu -cubin", "it is GPU code"),
     ],
 )
