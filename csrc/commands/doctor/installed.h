@@ -70,6 +70,7 @@ Paths parts_opened_by(const std::string& cudnn);
 std::vector<Finding> find_lost_cudnn_parts(const Installed& installed, const Paths& chosen);
 std::vector<Finding> find_unmet_needs(const Installed& installed);
 std::vector<Finding> find_overwritten_libraries(const Installed& installed);
+std::vector<Finding> find_split_cxx_runtimes(Context& context, const Installed& installed);
 std::optional<Finding> find_cpu_only_torch(const Installed& installed, const Probe& machine);
 
 }  // namespace gpushim::commands

@@ -133,6 +133,7 @@ Check check_libraries(Context& context, const Probe& machine, double timeout) {
   if (context.python() != nullptr) {
     const Installed installed(context, *context.python(), machine, by_torch);
     check_packages(installed, machine, chosen, check.findings);
+    std::ranges::move(find_split_cxx_runtimes(context, installed), std::back_inserter(check.findings));
     if (!installed.is_complete()) {
       check.findings.push_back(
           not_checked("the search of the Python packages ran out of time, so their needs were not checked",

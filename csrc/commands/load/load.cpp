@@ -10,6 +10,7 @@
 #include "commands/load/libraries.h"
 #include "commands/load/program.h"
 #include "explain/libraries/causes.h"
+#include "model/cxx_runtime.h"
 #include "model/findings/status.h"
 #include "model/nvidia_libraries.h"
 #include "model/options/options.h"
@@ -95,6 +96,10 @@ class Attempt {
         child_.findings,         finished ? host_.loaded : Paths(), !child_.status};
     const std::string target =
         answered("loading").is_null() ? result.library : request_.targets.at(answered("loading").number());
+    for (Finding& finding : result.findings) {
+      // A job gets only a note, since it may never meet the fault. Here the question is whether the library is sound.
+      if (finding.detail("family") == cxx_runtime::family) finding.severity = Severity::warning;
+    }
     if (result.loaded) {
       // Notes, such as that there is no driver here, matter only as leads after a failure.
       std::erase_if(result.findings, [](const Finding& finding) { return finding.severity == Severity::note; });

@@ -189,7 +189,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "cuDNN, cuBLAS, NCCL and nvJitLink's users each expect their parts at matching versions. The dynamic loader takes "
      "the first file of each name, so a system CUDA on LD_LIBRARY_PATH can replace one part of a wheel's set. Two "
      "wheels can also own one path, as nvidia-nccl-cu12 and nvidia-nccl-cu13 do, and the later install overwrites the "
-     "other's file.\n"
+     "other's file. The C++ runtime is split in the same way by a static libstdc++ that a library exports, or by a "
+     "second unwinder.\n"
      "Remove the path entry that the finding names, or run its command to restore the overwritten file."},
     {"missing-library", "a library that another needs cannot be found",
      "The dynamic loader searched its paths and found no file of that name. If the file is inside a Python package, "

@@ -1,0 +1,84 @@
+"""A C++ runtime from two places: a static libstdc++ that is exported, or a second unwinder."""
+
+import pytest
+
+from support.libraries import defining, library, on_python_path
+from support.process import cli, python
+
+STREAMS = """
+    #include <sstream>
+    extern "C" int works() { std::ostringstream text; text << 12ul; return text.str() == "12"; }
+"""
+STARTS_STREAMS = STREAMS + "static const int ready = works();"
+UNWINDS = """
+    struct Cleanup { ~Cleanup(); };
+    Cleanup::~Cleanup() {}
+    void call(void (*function)()) { Cleanup cleanup; function(); }
+"""
+
+
+@pytest.fixture
+def tensor(tmp_path):
+    return library(tmp_path / "tensor/libtensor.so", STREAMS, cxx=True)
+
+
+def with_static_copy(folder, *flags):
+    return library(folder / "vision/libvision.so", STARTS_STREAMS, cxx=True, flags=["-static-libstdc++", *flags])
+
+
+def with_unwinder(folder, exports=("_Unwind_Resume",)):
+    unwinder = library(folder / "tracer/libunwind.so.8", defining(*exports))
+    return library(folder / "tracer/libtracer.so", UNWINDS, cxx=True, links=[unwinder], run_path="$ORIGIN"), unwinder
+
+
+def job(*libraries, **variables):
+    result = python(
+        "import ctypes, sys, gpushim; [ctypes.CDLL(each) for each in sys.argv[1:]]", *libraries, **variables
+    )
+    assert (result.status, result.stderr) == (0, "")
+    return [(each["code"], each["severity"], each["details"]["file"]) for each in result.findings]
+
+
+def warnings(*arguments, **variables):
+    findings = cli(*arguments, "--json", **variables).json()["findings"]
+    return [(each["severity"], each["details"]["file"]) for each in findings if each["code"] == "mixed-libraries"]
+
+
+def test_an_exported_copy_that_comes_first(tmp_path, tensor):
+    vision = with_static_copy(tmp_path)
+    assert job(vision, tensor) == [("mixed-libraries", "note", str(vision))]
+    assert warnings("load", "--after", vision, tensor) == [("warning", str(vision))]
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path)) == [("warning", str(vision))]
+
+
+def test_the_advice_cures_it(tmp_path, tensor):
+    assert job(with_static_copy(tmp_path), tensor, LD_PRELOAD="libstdc++.so.6") == []
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path), LD_PRELOAD="libstdc++.so.6") == []
+    assert job(with_static_copy(tmp_path, "-Wl,--exclude-libs,ALL"), tensor) == []
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path)) == []
+
+
+def test_a_copy_that_wins_every_binding_or_none_is_no_split(tmp_path, tensor):
+    vision = with_static_copy(tmp_path)
+    assert job(vision, tensor, LD_PRELOAD=vision) == []
+    assert job(tensor, vision) == []
+
+
+def test_an_exported_template_is_no_copy(tmp_path):
+    source = "#include <locale>\ntemplate class std::num_put<char>;"
+    assert job(library(tmp_path / "libformat.so", source, cxx=True)) == []
+
+
+def test_a_second_unwinder(tmp_path, tensor):
+    tracer, unwinder = with_unwinder(tmp_path)
+    assert job(tensor, tracer) == [("mixed-libraries", "note", str(unwinder))]
+    assert warnings("load", "--after", tensor, tracer) == [("warning", str(unwinder))]
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path)) == [("warning", str(unwinder))]
+    assert job(tensor, tracer, LD_PRELOAD="libgcc_s.so.1") == []
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path), LD_PRELOAD="libgcc_s.so.1") == []
+
+
+def test_a_libunwind_that_leaves_exceptions_alone_is_no_second_unwinder(tmp_path, tensor):
+    tracer, _ = with_unwinder(tmp_path, exports=["unw_backtrace"])
+    assert job(tensor, tracer) == []
+    assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path)) == []
