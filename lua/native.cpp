@@ -3,15 +3,9 @@
 // The few functions used here have the same binary form in LuaJIT and in Lua 5.1 to 5.4, so they are declared below and
 // one build serves them all. Lua raises errors by longjmp, so no frame here may own anything with a destructor.
 
-#include <link.h>
-#include <unistd.h>
-
 #include <array>
-#include <climits>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 
 #include "gpushim.h"
 
@@ -24,7 +18,6 @@ void lua_pushnil(lua_State* lua);
 void lua_pushboolean(lua_State* lua, int flag);
 void lua_pushinteger(lua_State* lua, int64_t number);
 void lua_pushstring(lua_State* lua, const char* text);
-void lua_pushlstring(lua_State* lua, const char* text, size_t size);
 void lua_pushcclosure(lua_State* lua, int (*function)(lua_State*), int upvalues);
 void lua_createtable(lua_State* lua, int items, int fields);
 void lua_rawset(lua_State* lua, int index);

@@ -56,6 +56,9 @@ class Disk {
   // Symbol tables are large, so they are read only on request.
   [[nodiscard]] virtual Names imports(const std::string& path) const = 0;
   [[nodiscard]] virtual Names exports(const std::string& path) const = 0;
+  // Nothing unless the library exports that function, and all that it does is return a number.
+  [[nodiscard]] virtual std::optional<uint32_t> constant_returned_by(const std::string& path,
+                                                                     std::string_view function) const = 0;
   // The setting that led the loader to `path`, in a process that also holds `others`.
   [[nodiscard]] virtual Route route_to(const std::string& path, std::span<const std::string> others) const = 0;
   // Installed libraries whose names start with one of `prefixes`, the likeliest for the library `near` first.

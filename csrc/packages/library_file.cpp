@@ -15,6 +15,28 @@ Route through(const char* variable, std::string_view entry) {
   return {variable, std::string(entry), cat(variable, " entry ", entry)};
 }
 
+// Empty unless the file exports the function.
+Bytes code_of(const elf::File& file, std::string_view function) {
+  const elf::File::Section* table = file.find(".dynsym");
+  if (table == nullptr) return {};
+  const Bytes rows = file.contents(*table).value_or(Bytes()), names = file.linked(*table);
+  for (size_t at = 0; const auto symbol = read_at<Elf64_Sym>(rows, at); at += sizeof(Elf64_Sym)) {
+    if (string_at(names, symbol->st_name) != function || symbol->st_shndx >= file.sections().size()) continue;
+    const elf::File::Section& section = file.sections()[symbol->st_shndx];
+    const Bytes code = file.contents(section).value_or(Bytes());
+    return code.substr(std::min<uint64_t>(symbol->st_value - section.header.sh_addr, code.size()));
+  }
+  return {};
+}
+
+std::optional<uint32_t> constant_in_x86_64(Bytes code) {
+  take_prefix(code, "\xf3\x0f\x1e\xfa");                                                  // endbr64
+  const bool has_frame = take_prefix(code, "\x55\x48\x89\xe5");                           // push %rbp; mov %rsp,%rbp
+  if (!take_prefix(code, "\xb8") || code.size() < sizeof(uint32_t)) return std::nullopt;  // mov $NUMBER,%eax
+  const bool returns = code.substr(sizeof(uint32_t)).starts_with(has_frame ? "\x5d\xc3" : "\xc3");
+  return returns ? read_at<uint32_t>(code, 0) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::string> loaded_libraries() {
@@ -29,6 +51,10 @@ std::vector<std::string> loaded_libraries() {
 }
 
 bool LibraryFile::defines(std::string_view symbol) const { return std::ranges::count(linkage_.exports(), symbol) != 0; }
+
+std::optional<uint32_t> LibraryFile::constant_returned_by(std::string_view function) const {
+  return machine() == EM_X86_64 ? constant_in_x86_64(code_of(linkage_.file(), function)) : std::nullopt;
+}
 
 bool LibraryFile::is_for_this_processor() const {
 #ifdef __x86_64__

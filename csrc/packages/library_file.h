@@ -20,6 +20,8 @@ class LibraryFile {
   [[nodiscard]] Bytes bytes() const { return mapped_.bytes(); }
   [[nodiscard]] const elf::Linkage& linkage() const { return linkage_; }
   [[nodiscard]] bool defines(std::string_view symbol) const;
+  // Read from the function's code, which is not run. Nothing if it does more than return a number.
+  [[nodiscard]] std::optional<uint32_t> constant_returned_by(std::string_view function) const;
   // 0 if it is not an ELF file.
   [[nodiscard]] int machine() const { return linkage_.file().header().e_machine; }
   [[nodiscard]] bool is_for_this_processor() const;

@@ -21,6 +21,9 @@ class RealDisk final : public Disk {
   const LibraryFacts& library(const std::string& path) const override { return opened(path).facts; }
   Names imports(const std::string& path) const override { return opened(path).file.linkage().imports(); }
   Names exports(const std::string& path) const override { return opened(path).file.linkage().exports(); }
+  std::optional<uint32_t> constant_returned_by(const std::string& path, std::string_view function) const override {
+    return opened(path).file.constant_returned_by(function);
+  }
   Route route_to(const std::string& path, std::span<const std::string> others) const override {
     return sys::route_to(path, others);
   }

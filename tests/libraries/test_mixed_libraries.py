@@ -1,5 +1,6 @@
 """One rule, met in a live process, in a failed load and in `doctor`."""
 
+import platform
 import shutil
 
 import pytest
@@ -125,6 +126,25 @@ def test_one_whole_cudnn_in_place_of_another_is_silent(site, tmp_path):
     own, other = cudnn_wheel(site), cudnn_install(tmp_path / "lib", "9.5.1")
     app = library(tmp_path / "libapp.so", links=[own / "libcudnn.so.9"], run_path=own)
     assert live(app, other / "libcudnn.so.9", LD_LIBRARY_PATH=other) == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="a bundled cuDNN's release is read from x86-64 code")
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2 -fcf-protection"])
+@pytest.mark.parametrize("release", ["8.0.3", "8.9.7"])
+def test_a_whole_older_cudnn_shadows_the_one_that_torch_bundles(site, tmp_path, release, optimisation):
+    source = "long cudnnGetVersion(void) { return 8302; }"
+    own = library(site / "torch/lib/libcudnn.so.8", source, flags=optimisation.split())
+    torch_wheel(site, links=[own], run_path="$ORIGIN")
+    other = tmp_path / "apps/libcudnn.so.8"
+    other.symlink_to(library(other.with_name(f"libcudnn.so.{release}"), soname=own.name))
+    loaded = cli("load", "--json", own.with_name("libtorch_cuda.so"), LD_LIBRARY_PATH=other.parent)
+    assert loaded.status == 0
+    for found in (loaded.json()["findings"], doctors(site, LD_LIBRARY_PATH=other.parent)):
+        assert [each["severity"] for each in found] == ["warning"] * (release == "8.0.3")
+        for details in (each["details"] for each in found):
+            assert (details["winner"], details["winner_release"]) == (str(other), "8.0.3")
+            assert (details["loser"], details["loser_release"]) == (str(own), "8.3.2")
+            assert details["path_entry"] == str(other.parent)
 
 
 def test_cublas_gets_another_releases_lt(site, tmp_path):

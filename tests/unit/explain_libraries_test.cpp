@@ -18,6 +18,7 @@ struct File : LibraryFacts {
   File() : LibraryFacts{.is_readable = true} {}
   Names imports;
   Names exports;
+  std::optional<uint32_t> constant;  // that its functions return
   std::string link_to;
   std::string path_entry;  // of LD_LIBRARY_PATH, if that is how it was found
   std::optional<std::string> package;
@@ -48,6 +49,9 @@ class MemoryDisk : public Disk {
   const LibraryFacts& library(const std::string& path) const override { return at(path); }
   Names imports(const std::string& path) const override { return at(path).imports; }
   Names exports(const std::string& path) const override { return at(path).exports; }
+  std::optional<uint32_t> constant_returned_by(const std::string& path, std::string_view /*function*/) const override {
+    return at(path).constant;
+  }
   Route route_to(const std::string& path, std::span<const std::string> /*others*/) const override {
     const std::string& entry = at(path).path_entry;
     return entry.empty() ? Route{"", "", "the system"} : Route{"LD_LIBRARY_PATH", entry, "the entry " + entry};
@@ -497,6 +501,56 @@ TEST(MixedLibraries, MixedReleases) {
   MemoryDisk disk;
   both(mixed, release("/old/libcudnn_ops.so.9", ".5.1"))(disk);
   EXPECT_EQ(find_mixed_libraries(disk, disk.process, Severity::error).size(), 1U);  // one directory is to blame
+}
+
+TEST(OlderFamily, ShadowsTheCopyOnItsUsersRunPath) {
+  const std::string own = "/own/libcudnn.so.9", other = "/old/libcudnn.so.9";
+  const auto release = [](const std::string& path, const char* ending) -> Change {
+    return [=](MemoryDisk& disk) { disk[path].link_to = path + ending; };
+  };
+  const auto pair = [&](const std::string& name, const char* winner, const char* loser) {
+    const Change process = both(both(loading(app), with_run_path("/own")), loading("/old/" + name));
+    return both(both(process, on_path("/old/" + name)),
+                both(release("/old/" + name, winner), release("/own/" + name, loser)));
+  };
+  const Change older = pair("libcudnn.so.9", ".9.0", ".10.2");
+  const auto bundled = [&](uint32_t number) {
+    return both(release(own, ""), [=](MemoryDisk& disk) { disk[own].constant = number; });
+  };
+  const char* found =
+      "error[mixed-libraries]: libapp.so gets cuDNN 9.9.0 from another install, in place of its own 9.10.2";
+  check({{"a newer one",
+          pair("libcudnn.so.9", ".11.0", ".10.2"),
+          older,
+          {found, "won:     /old/libcudnn.so.9 (9.9.0)", "lost:    /own/libcudnn.so.9 (9.10.2)",
+           "remove /old from LD_LIBRARY_PATH"},
+          ""},
+         {"the same release", older, release(other, ".10.2"), {}, found},
+         {"an earlier patch", older, release(other, ".10.0"), {}, found},
+         {"an unknown release", older, release(other, ""), {}, found},
+         {"a release that only the code tells", both(older, bundled(7)), bundled(91002), {found}, ""},
+         {"no variable led to it", older, [=](MemoryDisk& disk) { disk[other].path_entry = ""; }, {}, found},
+         {"the newer is on no run path", older, with_run_path("/app"), {}, found},
+         {"both are loaded", older, loading(own), {}, found},
+         {"a split family has its own finding",
+          older,
+          both(loading("/own/libcudnn_ops.so.9"), release("/own/libcudnn_ops.so.9", ".10.2")),
+          {},
+          found},
+         {"the library that links it is named",
+          older,
+          [](MemoryDisk& disk) {
+            disk.load("/app/libuser.so").needed = {"libcudnn.so.9"};
+            disk["/app/libuser.so"].run_directories = {"/own"};
+          },
+          {"libuser.so gets"},
+          found},
+         {"cuBLAS, and not NCCL",
+          pair("libnccl.so.2", ".18.1", ".21.5"),
+          pair("libcublas.so.12", ".1.3", ".8.4"),
+          {"gets cuBLAS 12.1.3"},
+          ""}},
+        [](const MemoryDisk& disk) { return find_older_families(disk, disk.process, Severity::error); });
 }
 
 TEST(Overwrite, IsBlamedOnlyIfTheLostFileWouldHaveServed) {

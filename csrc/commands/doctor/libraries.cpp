@@ -71,7 +71,10 @@ std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
     if (parts.empty() && !earlier.empty()) continue;
     for (const auto& [name, file] : whole_trace(context, path, parts).found) chosen.add(name, file);
   }
-  return rules::find_mixed_libraries(sys::RealDisk(), chosen.files(), Severity::error);
+  const sys::RealDisk disk;
+  std::vector<Finding> found = rules::find_mixed_libraries(disk, chosen.files(), Severity::error);
+  std::ranges::move(rules::find_older_families(disk, chosen.files(), Severity::warning), std::back_inserter(found));
+  return found;
 }
 
 // Whether both have one cause, and so one fix.

@@ -10,12 +10,14 @@
 #include "commands/load/libraries.h"
 #include "commands/load/program.h"
 #include "explain/libraries/causes.h"
+#include "explain/libraries/mixed_libraries.h"
 #include "model/cxx_runtime.h"
 #include "model/findings/status.h"
 #include "model/nvidia_libraries.h"
 #include "model/options/options.h"
 #include "packages/library_file.h"
 #include "packages/owners.h"
+#include "packages/real_disk.h"
 
 namespace gpushim::commands {
 namespace {
@@ -103,6 +105,8 @@ class Attempt {
     if (result.loaded) {
       // Notes, such as that there is no driver here, matter only as leads after a failure.
       std::erase_if(result.findings, [](const Finding& finding) { return finding.severity == Severity::note; });
+      std::ranges::move(rules::find_older_families(sys::RealDisk(), host_.loaded, Severity::warning),
+                        std::back_inserter(result.findings));
     } else if (!answered("refused").is_null()) {
       result.findings.push_back(explain_refusal(target, answered("refused").text()));
     } else if (child_.was_stopped() && !has_error(result.findings)) {

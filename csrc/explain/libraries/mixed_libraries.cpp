@@ -3,9 +3,13 @@
 //   - its main library and one of its parts are from different releases.
 // A second install on the path is no conflict. Whole families may differ from each other, and a newer nvJitLink or NCCL
 // serves a library that was built for an older one.
+//
+// A whole cuDNN or cuBLAS is too old when a path entry puts it in place of a later release on its user's run path.
+// Frameworks compare the release with the one that they were built for.
 
 #include "explain/libraries/mixed_libraries.h"
 
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -28,7 +32,7 @@ struct Conflict {
 // One family's files in one process.
 class Family {
  public:
-  Family(const Disk& disk, const Paths& files, std::string name, Paths members)
+  Family(const Disk& disk, std::span<const std::string> files, std::string name, Paths members)
       : disk_(disk), files_(files), name_(std::move(name)), members_(std::move(members)) {
     std::ranges::sort(members_);
   }
@@ -40,11 +44,29 @@ class Family {
     return found;
   }
 
-  [[nodiscard]] Finding describe(const Conflict& conflict, Severity if_unloadable) const {
+  [[nodiscard]] std::optional<Conflict> shadowed_newer_copy() const {
+    // NCCL and nvJitLink are judged by their functions alone, since sites replace them on purpose.
+    if (name_ != "cuDNN" && name_ != "cuBLAS") return std::nullopt;
+    for (const std::string& winner : members_) {
+      if (is_part(winner) || disk_.route_to(winner, files_).variable.empty()) continue;
+      // Some users open it by name, so any library's run path counts. Those that link it are named first.
+      Paths users(files_.begin(), files_.end());
+      std::ranges::stable_partition(users,
+                                    [&](const auto& path) { return disk_.library(path).needs(soname_of(winner)); });
+      for (const std::string& user : users) {
+        const std::string own = own_copy(user, soname_of(winner));
+        if (!own.empty() && !is_loaded(own) && is_older(winner, own) && conflicts().empty())
+          return Conflict{user, winner, own, ""};
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Finding describe(const Conflict& conflict, Severity severity) const {
     const auto& [user, winner, loser, symbol, certain] = conflict;
     const Route route = disk_.route_to(winner, files_);
     Finding finding{"mixed-libraries",
-                    symbol.empty() ? Severity::warning : if_unloadable,
+                    severity,
                     summary_of(conflict),
                     fix_for(conflict, route),
                     {{"file", user},
@@ -69,7 +91,7 @@ class Family {
   }
 
  private:
-  // "9.1.0", from the file's full name or its package. Empty when neither tells.
+  // "9.1.0", from the file's full name, its package or its code. Empty when none tells.
   [[nodiscard]] std::string release_of(const std::string& path) const {
     const std::string real = disk_.real_path(path);
     const std::string_view name = file_name(real);
@@ -77,17 +99,50 @@ class Family {
     std::string package;
     if (numbers.size() < 3) {
       package = lower(disk_.package_of(path).value_or(""));
-      if (!contains(package, lower(name_))) return {};  // a framework that bundles the file has its own version
+      // A framework that bundles the file has its own version.
+      if (!contains(package, lower(name_))) return release_in_code(path);
       numbers = split(std::string_view(package).substr(package.rfind(' ') + 1), ".");
     }
     numbers.resize(std::min<size_t>(numbers.size(), 3));
     return join(numbers, ".");
   }
 
+  // cuDNN 8.3.2 calls itself 8302, and 9.1.0 calls itself 90100.
+  [[nodiscard]] std::string release_in_code(const std::string& path) const {
+    const uint32_t number = disk_.constant_returned_by(path, "cudnnGetVersion").value_or(0);
+    const uint32_t scale = number < 10000 ? 1000 : 10000;
+    if (cat(number / scale) != major_version_of(path)) return {};
+    return cat(number / scale, '.', number % scale / 100, '.', number % 100);
+  }
+
+  // Patch releases are interchangeable.
+  [[nodiscard]] bool is_older(const std::string& path, const std::string& other) const {
+    const auto without_patch = [](const std::string& release) { return release.substr(0, release.rfind('.')); };
+    const std::string first = without_patch(release_of(path)), second = without_patch(release_of(other));
+    return !first.empty() && !second.empty() && strverscmp(first.c_str(), second.c_str()) < 0;
+  }
+
+  [[nodiscard]] bool is_loaded(const std::string& path) const {
+    return std::ranges::any_of(members_,
+                               [&](const auto& each) { return disk_.real_path(each) == disk_.real_path(path); });
+  }
+
+  // The copy that `user` would get by its run path, or empty.
+  [[nodiscard]] std::string own_copy(const std::string& user, std::string_view name) const {
+    for (const std::string& directory : disk_.library(user).run_directories) {
+      if (disk_.exists(cat(directory, '/', name))) return cat(directory, '/', name);
+    }
+    return {};
+  }
+
   [[nodiscard]] std::string summary_of(const Conflict& conflict) const {
     const std::string_view user = file_name(conflict.user), winner = file_name(conflict.winner);
     if (!conflict.symbol.empty())
       return cat(user, " needs another ", name_, " release than the ", winner, " that it gets");
+    if (!is_part(winner)) {
+      return cat(user, " gets ", name_, ' ', release_of(conflict.winner), " from another install, in place of its own ",
+                 release_of(conflict.loser));
+    }
     const std::string release = release_of(conflict.user);
     return cat(user, release.empty() ? "" : cat(" (", release, ')'), " gets ", winner, " from another install, ",
                conflict.certain ? "" : "likely ", "of another ", name_, " release");
@@ -196,27 +251,41 @@ class Family {
   }
 
   const Disk& disk_;
-  const Paths& files_;
+  std::span<const std::string> files_;
   std::string name_;
   Paths members_;
   std::string_view prefix_ = main_stem_of(name_);  // of its functions' names
 };
 
+std::vector<Family> families_in(const Disk& disk, std::span<const std::string> files) {
+  std::map<std::string, Paths> members;
+  for (const std::string& path : files) {
+    if (is_in_checked_family(path)) members[nvidia_soname(path).family].push_back(path);
+  }
+  std::vector<Family> families;
+  families.reserve(members.size());
+  for (const auto& [name, paths] : members) families.emplace_back(disk, files, name, paths);
+  return families;
+}
+
 }  // namespace
 
 std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, Severity if_unloadable) {
-  std::map<std::string, Paths> families;
-  for (const std::string& path : files) {
-    if (is_in_checked_family(path)) families[nvidia_soname(path).family].push_back(path);
-  }
   std::vector<Finding> findings;
-  for (const auto& [name, members] : families) {
-    const Family family(disk, files, name, members);
+  for (const Family& family : families_in(disk, files)) {
     std::set<std::string> blamed;  // one finding for each directory
     for (const Conflict& conflict : family.conflicts()) {
       if (blamed.insert(disk.home_of(conflict.winner)).second)
-        findings.push_back(family.describe(conflict, if_unloadable));
+        findings.push_back(family.describe(conflict, conflict.symbol.empty() ? Severity::warning : if_unloadable));
     }
+  }
+  return findings;
+}
+
+std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded, Severity severity) {
+  std::vector<Finding> findings;
+  for (const Family& family : families_in(disk, loaded)) {
+    if (const auto conflict = family.shadowed_newer_copy()) findings.push_back(family.describe(*conflict, severity));
   }
   return findings;
 }

@@ -40,13 +40,14 @@ bool is_about_driver(const FailedLoad& load) {
 
 bool is_about_cuda(const FailedLoad& load) { return is_about_driver(load) || is_about(load, NvidiaLibrary::toolkit); }
 
-// Programs look for optional libraries and plug-ins all the time. One that is there, and yet does not load, is no probe
-// unless it only lacks one of NVIDIA's add-ons or the driver.
-bool is_probe(const FailedLoad& load) {
+// Programs look for optional libraries and plug-ins all the time. A library that is simply absent counts only if it is
+// one of CUDA's own, or was asked for by name just before the job failed.
+bool is_probe(const FailedLoad& load, bool was_the_last_of_all) {
   const bool is_absent = !contains(load.name, "/") ? blamed_in(load) == load.name : !sys::exists(load.name);
   const bool lacks_add_on =
       !contains(blamed_in(load), "/") && is_about(load, NvidiaLibrary::add_on | NvidiaLibrary::driver);
-  return lacks_add_on || (is_absent && !is_about(load, NvidiaLibrary::toolkit));
+  const bool is_wanted = is_about(load, NvidiaLibrary::toolkit) || (was_the_last_of_all && !contains(load.name, "/"));
+  return lacks_add_on || (is_absent && !is_wanted);
 }
 
 bool was_given_gpu(const FailedStart& start) {
@@ -144,7 +145,10 @@ void judge_outcome(bool has_failed) {
     load.was_last = load.was_last && has_failed;
     load.is_needed = has_gpu && is_about(load, NvidiaLibrary::toolkit) && (load.was_last || !has_used_gpu);
   }
-  std::erase_if(loads, [](const FailedLoad& load) { return !load.is_needed && (!load.was_last || is_probe(load)); });
+  const std::string last = loads.empty() || has_used_gpu ? "" : loads[0].name;
+  std::erase_if(loads, [&](const FailedLoad& load) {
+    return !load.is_needed && (!load.was_last || is_probe(load, load.name == last));
+  });
   if (loads.empty() && !(has_failed && may_have_older_family(loaded_paths(), has_used_gpu))) return;
   ask_about(!has_failed    ? Outcome::ran_without_gpu
             : has_used_gpu ? Outcome::failed_after_gpu_work
