@@ -56,7 +56,8 @@ const gpushim_value* gpushim_check(void);
  * may be reading the environment.
  *
  * {"shown", CODE, NULL} is no option. It says that the caller has shown the user a finding with that code, so the core
- * prints none when the job exits. It leaves "command" null.
+ * prints none when the job exits. The answer's "printed" lists the "text" of those that are on stderr already, and
+ * its "command" is null.
  *
  * Gives a record. If it has "error", a string, nothing was changed. Otherwise "environment" is a record of the
  * variables that were set, for a language that keeps its own copy of them; "enabled" is false under GPUSHIM=off, where

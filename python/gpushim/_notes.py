@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from . import _core
 
@@ -99,17 +100,22 @@ RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
 
 
 def explain(error: Exception) -> list[str]:
-    """The notes that `error` lacks. The caller is to show them, so the core is told not to do so at the exit."""
+    """The notes that `error` lacks."""
     linked = list(_linked(error))
     related = [finding for each in linked for finding in _related(each)]
     # An error that quotes its cause gives the same finding again, with other evidence.
     found = {(each.code, each.summary, each.details.get("file")): each for each in related}
     shown = {note for each in linked for note in getattr(each, "__notes__", ())} if found else set()
-    chosen = list(found.values())[-MAX_NOTES:]
-    for each in chosen:
-        if each.details.get("explained", True):  # under a seccomp filter the cause is found only at the exit
-            _core.configure([b"shown", each.code.encode()])
-    return [note for note in map(str, chosen) if note not in shown]
+    notes = [text_to_show(each) for each in list(found.values())[-MAX_NOTES:] if str(each) not in shown]
+    return [note for note in notes if note not in shown]
+
+
+def text_to_show(finding: Finding) -> str:
+    """Only the headline, if the reader has the rest. The core is told not to print the finding at the exit."""
+    text = str(finding)
+    printed = _core.configure([b"shown", finding.code.encode()]).get("printed", ())
+    # A notebook's reader, for one, does not see the process's own stderr.
+    return text.partition("\n")[0] + " (see above)" if text in printed and sys.stderr is sys.__stderr__ else text
 
 
 def attach(error: object, notes: list[str]) -> None:

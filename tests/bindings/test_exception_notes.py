@@ -317,3 +317,34 @@ def test_a_code_that_a_binding_has_shown_is_not_printed_at_the_exit(shown, print
 @pytest.mark.parametrize("settings", ["shown='no-such-code'", "shown='no-driver', retry=1"])
 def test_shown_takes_one_known_code(settings):
     assert "ValueError: shown takes" in python(f"import gpushim; gpushim.configure({settings})").stderr
+
+
+def test_a_finding_that_is_on_stderr_is_only_named_after_the_traceback():
+    result = python(f"import gpushim, trainer; trainer.train(); raise {NO_IMAGE}")
+    before, _, after = result.stderr.partition("Traceback")
+    assert (before.count("  help:"), after.count("  help:"), after.count(NOTE)) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "trainer.train(); sys.stderr = sys.stdout",
+        "file = tempfile.TemporaryFile(); os.dup2(file.fileno(), 2); trainer.train(); os.dup2(1, 2)",
+    ],
+)
+def test_a_finding_that_was_printed_elsewhere_is_shown_in_full(work):
+    result = python(f"import gpushim, os, sys, tempfile, trainer; {work}; raise {NO_IMAGE}")
+    assert result.stdout.partition("Traceback")[2].count("  help:") == 1
+
+
+def test_forked_workers_show_it_in_full_with_one_traceback():
+    code = f"""
+        import gpushim, os, trainer
+        for _ in range(3):
+            if os.fork() == 0:
+                trainer.train()
+                raise {NO_IMAGE}
+            os.wait()
+    """
+    result = python(code, GPUSHIM_PRINT="none")
+    assert (result.stderr.count(NOTE), result.stderr.count("  help:")) == (3, 1)

@@ -161,3 +161,47 @@ def test_errno_is_kept():
         "cu = ctypes.CDLL('libcuda.so.1', use_errno=True); ctypes.set_errno(77); show(cu.cuInit(0), ctypes.get_errno())"
     )
     assert with_driver(code, fail="cuInit=999x2", GPUSHIM_LOG="/proc/logs").json() == [0, 77]
+
+
+MUTES = ["os.dup2(os.open(os.devnull, os.O_WRONLY), 2)", "os.close(2)"]
+
+
+@pytest.mark.parametrize("mute", MUTES)
+@pytest.mark.parametrize("then", ["", "cu.cuInit(0); os._exit(0)", "gpushim.findings(); os._exit(0)"])
+def test_a_finding_waits_while_stderr_is_muted(mute, then):
+    code = f"saved = os.dup(2); {mute}; cu.cuInit(0); os.dup2(saved, 2); {then}"
+    assert with_driver(code, fail=BROKEN).stderr.count("error[driver-mismatch]") == 1
+    assert with_driver(code).stderr == ""
+
+
+def in_workers(work):
+    return f"""
+        for worker in range(8):
+            if os.fork() == 0:
+                {work}
+                os._exit(0)
+        for worker in range(8): os.wait()
+    """
+
+
+@pytest.mark.parametrize("work", ["start()", f"saved = os.dup(2); {MUTES[0]}; start(); os.dup2(saved, 2); start()"])
+def test_forked_workers_print_a_cause_once_and_each_logs_it(work):
+    result = with_driver(in_workers(work), fail=BROKEN)
+    assert (result.stderr.count("gpushim:"), result.codes) == (1, ["driver-mismatch"] * 8)
+
+
+def test_workers_print_each_cause_that_differs():
+    result = with_driver(in_workers("os.environ['STAND_IN_FAIL'] = f'cuInit={(803, 34)[worker % 2]}'; start()"))
+    assert sorted(re.findall(r"error\[(.*?)\]", result.stderr)) == ["driver-mismatch", "stub-driver"]
+
+
+def test_workers_with_files_of_their_own_each_print(tmp_path):
+    with_driver(
+        in_workers("file = open(str(worker), 'a'); os.dup2(file.fileno(), 2); start()"), fail=BROKEN, cwd=tmp_path
+    )
+    assert [file.read_text().count("gpushim:") for file in tmp_path.iterdir()] == [1] * 8
+
+
+def test_a_later_run_from_the_same_shell_prints_it_again():
+    result = run("sh", "-c", '"$@"; "$@"', "sh", *FAULTY, preload=True, STAND_IN_FAIL="cuInit=34")
+    assert result.stderr.count("error[stub-driver]") == 2

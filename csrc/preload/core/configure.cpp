@@ -71,8 +71,9 @@ Fields answer_with(Fields variables, bool names_command) {
 Fields take_shown(const char* const* settings) {
   const auto code = settings[1] != nullptr && settings[2] == nullptr ? Code::find(settings[1]) : std::nullopt;
   if (!code) return {{"error", "shown takes one finding's code, and no other setting"}};
-  journal::note_shown(*code);
-  return answer_with({}, false);
+  Fields answer = answer_with({}, false);
+  answer.push_back({"printed", journal::note_shown(*code)});
+  return answer;
 }
 
 }  // namespace

@@ -19,6 +19,7 @@
 #include "preload/driver/attach.h"
 #include "preload/driver/listeners.h"
 #include "preload/guard.h"
+#include "preload/journal/family.h"
 #include "preload/journal/journal.h"
 #include "preload/journal/output.h"
 #include "preload/loader/core_object.h"
@@ -43,6 +44,7 @@ void start(const link_map* starting) {
   replace_options(options(), settings);
   pin_log_directory();
   journal::note_start();
+  journal::start_family();
   for (Finding& gap : strict_gaps(settings)) problems.push_back(std::move(gap));
   journal::hold(std::move(problems));
 

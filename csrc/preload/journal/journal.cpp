@@ -17,6 +17,7 @@
 #include "model/options/current.h"
 #include "preload/explainer/client.h"
 #include "preload/explainer/seccomp.h"
+#include "preload/journal/family.h"
 #include "preload/journal/host_output.h"
 #include "preload/journal/log.h"
 #include "preload/journal/output.h"
@@ -124,23 +125,31 @@ std::string without_repeats(std::string_view text, std::string_view earlier) {
   return fresh;
 }
 
-bool binding_has_told(const Value& record) {
-  const auto code = Code::find(record["code"].text());
+bool binding_has_told(Code code) {
   const auto state = store.lock();
   return state->is_exiting && std::ranges::count(state->shown_by_binding, code) != 0;
 }
 
+// What is the same in every worker that meets this cause. Numbers are left out, since pids and times differ.
+std::string topic_of(const std::string& cause, const Value& record) {
+  std::string words = render(record);
+  std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return cat(words, cause, record["details"]["gpu_uuid"].text());
+}
+
 // `record` may be missing from the store, if that is full.
 void print_record(Code code, const std::string& cause, const Value& record) {
-  if (binding_has_told(record)) return;
   const std::string text = render(record, takes_colour(STDERR_FILENO));
   std::string earlier;
   if (const auto state = store.lock(); Entry* known = find_entry(*state, code, cause)) {
     earlier = std::exchange(known->printed, text);
   }
-  if (options().json) return print(record.json() + '\n');
+  // A strict exit repeats the headline of a finding that was harmless when it was printed.
+  std::string topic = text == earlier ? "" : topic_of(cause, record);
+  if (options().json) return print(record.json() + '\n', std::move(topic));
   const auto rank = job_rank();
-  print(cat(rank ? cat("[rank ", *rank, " pid ", getpid(), "] ") : "", without_repeats(text, earlier)));
+  print(cat(rank ? cat("[rank ", *rank, " pid ", getpid(), "] ") : "", without_repeats(text, earlier)),
+        std::move(topic));
 }
 
 bool is_printed(Severity severity) { return options().print && severity >= *options().print; }
@@ -213,7 +222,9 @@ bool publish(Code code, Finding finding, Facts facts, Printing printing) {
   if (!is_new && !fatal) return false;
   contained([&] { log_record(entry.record); });
   const bool is_wanted = fatal ? options().print.has_value() : printing == Printing::now && is_printed(entry.severity);
-  if (is_wanted) contained([&] { print_record(code, cause, entry.record); });
+  contained([&] {
+    if (is_wanted && !binding_has_told(entry.shown_code)) print_record(code, cause, entry.record);
+  });
   return fatal;
 }
 
@@ -310,12 +321,21 @@ void print_stored(Code code, const std::string& cause) {
   print_record(code, cause, record);
 }
 
-void note_shown(Code code) {
+std::vector<std::string> note_shown(Code code) {
   const auto state = store.lock();
   if (std::ranges::count(state->shown_by_binding, code) == 0) state->shown_by_binding.push_back(code);
+  std::vector<std::string> printed;
+  for (const Entry& entry : state->entries) {
+    if (field(entry.record, "code").text() != code.name()) continue;
+    const uint64_t key = key_on_stderr(topic_of(entry.cause, entry.record));
+    // What one worker shows with its exception, the others need not.
+    if (is_forked_child() ? !claim(key) : is_claimed(key)) printed.emplace_back(trim(render(entry.record)));
+  }
+  return printed;
 }
 
 bool repeat(Code code, const std::string& cause, Severity severity) {
+  print_backlog();
   const auto state = store.lock();
   Entry* known = find_entry(*state, code, cause);
   // The options may have changed since it was stored. One that is fatal now, or no longer ignored, goes through

@@ -36,8 +36,9 @@ void record(Finding finding, Facts facts = {});
 // As record(), but it is printed only if print_stored() follows.
 void record_unprinted(Finding finding, Facts facts);
 void print_stored(Code code, const std::string& cause);
-// A binding has shown a finding with this code. None is printed at the exit, even one that is only recorded then.
-void note_shown(Code code);
+// A binding shows a finding with this code. None is printed at the exit, even one that is only recorded then. Returns
+// the texts of those that stderr has had already.
+std::vector<std::string> note_shown(Code code);
 
 // Counts one more of a finding that is stored at `severity` or above, and says whether there was one. It spares a
 // guard the work of describing the same failure again.
@@ -50,7 +51,7 @@ bool has(Code code, const std::string& cause = {});
 // Keeps findings back until the process uses CUDA or gpushim: every shell under a preload would repeat a bad option
 // otherwise.
 void hold(std::vector<Finding> findings);
-// Records what was held, and prints what stderr had no room for.
+// Records what was held, and prints what stderr could not take.
 void deliver_held();
 
 // Logs a record that is not a finding, once per event and details in each process.

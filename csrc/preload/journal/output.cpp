@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +11,11 @@
 #include <cerrno>
 #include <chrono>
 #include <list>
+#include <utility>
 
 #include "base/shared.h"
 #include "base/signals.h"
+#include "preload/journal/family.h"
 
 namespace gpushim::journal {
 namespace {
@@ -24,7 +27,13 @@ constinit std::atomic<ino_t> first_inode{0};
 
 constexpr int patience_ms = 2000;
 constexpr size_t max_backlog = 256;
-constinit Shared<std::list<std::string>> backlog;
+
+struct Unwritten {
+  std::string text;
+  std::string topic;
+};
+
+constinit Shared<std::list<Unwritten>> backlog;
 constinit std::atomic<bool> has_backlog{false};
 
 // Returns false if stderr had no room for all of `text` in time. Asking first keeps a blocking pipe from hanging the
@@ -42,12 +51,20 @@ bool write_stderr(std::string_view& text, int wait_ms) {
   return false;
 }
 
-void write_in_order(std::list<std::string>& texts, int wait_ms) {
-  if (!stderr_is_safe()) texts.clear();
-  for (; !texts.empty(); texts.pop_front()) {
-    std::string_view rest = texts.front();
+// Libraries mute stderr while they probe CUDA, and then put it back.
+bool stderr_is_muted() {
+  struct stat now {};
+  const bool is_null = fstat(STDERR_FILENO, &now) == 0 && S_ISCHR(now.st_mode) && now.st_rdev == makedev(1, 3);
+  return is_null || !stderr_is_safe();
+}
+
+void write_in_order(std::list<Unwritten>& texts, int wait_ms) {
+  for (; !texts.empty() && !stderr_is_muted(); texts.pop_front()) {
+    auto& [text, topic] = texts.front();
+    if (!topic.empty() && !claim(key_on_stderr(std::exchange(topic, {})))) continue;
+    std::string_view rest = text;
     if (write_stderr(rest, wait_ms)) continue;
-    texts.front().erase(0, texts.front().size() - rest.size());
+    text.erase(0, text.size() - rest.size());
     break;
   }
   has_backlog = !texts.empty();
@@ -110,11 +127,17 @@ bool stderr_is_safe() {
   return (fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0 || was_redirected(now);
 }
 
-void print(std::string_view text) {
+uint64_t key_on_stderr(std::string_view topic) {
+  struct stat now {};
+  fstat(STDERR_FILENO, &now);
+  return (std::hash<std::string_view>()(topic) ^ now.st_dev << 40 ^ now.st_ino << 1) | 1;
+}
+
+void print(std::string_view text, std::string topic) {
   const auto texts = backlog.lock();
   // A reader that has kept one text waiting is not waited for again.
   const int wait_ms = texts->empty() ? patience_ms : 0;
-  if (texts->size() < max_backlog) texts->emplace_back(text);
+  if (texts->size() < max_backlog) texts->push_back({std::string(text), std::move(topic)});
   write_in_order(*texts, wait_ms);
 }
 
