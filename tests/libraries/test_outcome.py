@@ -161,7 +161,7 @@ void cudnnCreate(void) { const char* names[] = {NAMES, 0};
 
 
 @pytest.mark.parametrize(
-    ("major", "part", "endings"), [(9, "ops", [".9.1.0", ".9.1", ".9", ""]), (8, "ops_infer", [".8"])]
+    ("major", "part", "endings"), [(9, "later", [".9.1.0", ".9.1", ".9", ""]), (8, "ops_infer", [".8"])]
 )
 def test_a_part_for_want_of_which_cudnn_aborts_is_told_first(major, part, endings, job, tmp_path):
     site = tmp_path / "site"
@@ -181,6 +181,24 @@ def test_a_split_family_is_told_at_the_load(release, codes, job, tmp_path):
     front, other = cudnn_install(tmp_path / "wheel", "9.1.0"), cudnn_install(tmp_path / "system", release)
     code = f"ctypes.CDLL('{front}/libcudnn.so.9'); ctypes.CDLL('{other}/libcudnn_graph.so.9'); os.abort()"
     assert job(code).codes == codes
+
+
+@pytest.mark.parametrize(
+    ("release", "ending", "is_named"),
+    [("8.0.3", START_CUDA + "sys.exit(1)", True), ("8.9.7", START_CUDA + "sys.exit(1)", False)]
+    + [("8.0.3", ending, False) for ending in (START_CUDA, "sys.exit(2)")],
+    ids=["older", "newer", "job works", "CUDA not started"],
+)
+def test_an_older_cudnn_in_place_of_the_packages_own_is_named_if_the_job_fails(
+    release, ending, is_named, job, tmp_path
+):
+    own = library(tmp_path / "site/torch/lib/libcudnn.so.8", "long cudnnGetVersion(void) { return 8302; }")
+    user = library(own.with_name("libtorch_cuda.so"), links=[own], run_path="$ORIGIN")
+    other = library(tmp_path / f"apps/libcudnn.so.{release}", soname=own.name)
+    other.with_name(own.name).symlink_to(other)
+    result = job(f"ctypes.CDLL({str(user)!r})", ending, LD_LIBRARY_PATH=f"{other.parent}:{SELFTEST}")
+    assert said(result) == [("warning", "mixed-libraries")] * is_named, result
+    assert (str(own) in result.stderr, f"remove {other.parent} from" in result.stderr) == (is_named, is_named)
 
 
 def test_a_program_that_never_calls_dlerror_is_explained_too(provider, tmp_path):

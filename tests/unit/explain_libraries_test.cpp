@@ -550,7 +550,7 @@ TEST(OlderFamily, ShadowsTheCopyOnItsUsersRunPath) {
           pair("libcublas.so.12", ".1.3", ".8.4"),
           {"gets cuBLAS 12.1.3"},
           ""}},
-        [](const MemoryDisk& disk) { return find_older_families(disk, disk.process, Severity::error); });
+        [](const MemoryDisk& disk) { return find_older_families(disk, disk.process); });
 }
 
 TEST(Overwrite, IsBlamedOnlyIfTheLostFileWouldHaveServed) {

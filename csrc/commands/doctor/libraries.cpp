@@ -73,7 +73,7 @@ std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
   }
   const sys::RealDisk disk;
   std::vector<Finding> found = rules::find_mixed_libraries(disk, chosen.files(), Severity::error);
-  std::ranges::move(rules::find_older_families(disk, chosen.files(), Severity::warning), std::back_inserter(found));
+  std::ranges::move(rules::find_older_families(disk, chosen.files()), std::back_inserter(found));
   return found;
 }
 

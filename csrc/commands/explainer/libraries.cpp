@@ -82,7 +82,12 @@ std::vector<Finding> explain_library_trouble(Context& context, const LibraryTrou
     if (rules::is_cause_of_outcome(finding, load, trouble.outcome))
       return {rules::tied_to_outcome(std::move(finding), load, trouble.outcome)};
   }
-  return {};
+  if (trouble.outcome == Ending::ran_without_gpu) return {};
+  auto older = rules::find_older_families(sys::RealDisk(), trouble.loaded);
+  std::erase_if(older, [&](const Finding& finding) {
+    return trouble.outcome == Ending::failed_after_gpu_work && finding.detail("family") != "cuDNN";
+  });
+  return older;
 }
 
 }  // namespace gpushim::commands

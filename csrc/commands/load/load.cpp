@@ -105,8 +105,7 @@ class Attempt {
     if (result.loaded) {
       // Notes, such as that there is no driver here, matter only as leads after a failure.
       std::erase_if(result.findings, [](const Finding& finding) { return finding.severity == Severity::note; });
-      std::ranges::move(rules::find_older_families(sys::RealDisk(), host_.loaded, Severity::warning),
-                        std::back_inserter(result.findings));
+      std::ranges::move(rules::find_older_families(sys::RealDisk(), host_.loaded), std::back_inserter(result.findings));
     } else if (!answered("refused").is_null()) {
       result.findings.push_back(explain_refusal(target, answered("refused").text()));
     } else if (child_.was_stopped() && !has_error(result.findings)) {

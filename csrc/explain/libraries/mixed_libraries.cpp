@@ -282,10 +282,11 @@ std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, 
   return findings;
 }
 
-std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded, Severity severity) {
+std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded) {
   std::vector<Finding> findings;
   for (const Family& family : families_in(disk, loaded)) {
-    if (const auto conflict = family.shadowed_newer_copy()) findings.push_back(family.describe(*conflict, severity));
+    if (const auto conflict = family.shadowed_newer_copy())
+      findings.push_back(family.describe(*conflict, Severity::warning));
   }
   return findings;
 }

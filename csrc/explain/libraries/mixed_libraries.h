@@ -11,7 +11,8 @@ namespace gpushim::rules {
 std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, Severity if_unloadable);
 
 // A whole cuDNN or cuBLAS that LD_LIBRARY_PATH or LD_PRELOAD has put in place of a newer one, which a loaded library
-// has on its run path. Many jobs work all the same. A family with a finding from the rule above gets none here.
-std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded, Severity severity);
+// has on its run path. Many jobs work all the same, so it is a warning. A family with a finding from the rule above
+// gets none here.
+std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded);
 
 }  // namespace gpushim::rules

@@ -149,7 +149,8 @@ void judge_outcome(bool has_failed) {
   std::erase_if(loads, [&](const FailedLoad& load) {
     return !load.is_needed && (!load.was_last || is_probe(load, load.name == last));
   });
-  if (loads.empty() && !(has_failed && may_have_older_family(loaded_paths(), has_used_gpu))) return;
+  const bool failed_after_starting_cuda = has_failed && driver::initialised_in() != 0;
+  if (loads.empty() && !(failed_after_starting_cuda && may_have_older_family(loaded_paths(), has_used_gpu))) return;
   ask_about(!has_failed    ? Outcome::ran_without_gpu
             : has_used_gpu ? Outcome::failed_after_gpu_work
                            : Outcome::failed,
