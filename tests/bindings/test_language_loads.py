@@ -175,3 +175,15 @@ def test_julia_shows_the_cause_under_an_uncaught_error(folder):
     assert "gpushim: error[static-tls]" in shown(in_session).stdout
     caught = shown("try dlopen(path) catch error; showerror(stdout, error) end")
     assert (caught.stdout.endswith(REFUSAL), caught.stderr) == (True, "")
+
+
+@pytest.mark.full
+def test_a_julia_job_that_fails_for_its_own_reasons_is_silent():
+    code = """
+    using GPUShim, Libdl, LinearAlgebra
+    foreach(name -> dlopen(name; throw_error=false), ["libcuda.so.1", "libcutensor", "libabsent"])
+    println(det([2.0 0; 0 3]))
+    exit(3)
+    """
+    result = julia(code)
+    assert (result.status, result.stdout, result.stderr) == (3, "6.0\n", "")

@@ -30,6 +30,21 @@ def test_a_healthy_job_is_the_same_and_silent(name):
         assert [image for image in report["images"] if image["damage"]] == []
 
 
+@pytest.mark.parametrize("name", ["pytorch", "cupy", "jax"])
+def test_a_job_that_fails_for_its_own_reasons_after_healthy_work_is_silent(name):
+    need_module(name.removeprefix("py"))
+    code = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__'); sys.exit(3)"
+    result = python(code, FIXTURES / "healthy_jobs.py", name, "bare", preload=True)
+    assert (result.status, "gpushim" in result.stderr) == (3, False), result.stderr
+
+
+@pytest.mark.parametrize("module", ["torch", "cupy", "jax"])
+def test_a_job_that_fails_before_it_uses_its_gpu_is_silent(module):
+    need_module(module)
+    result = python(f"import {module}; raise KeyError", preload=True)
+    assert (result.status, "gpushim" in result.stderr) == (1, False), result.stderr
+
+
 def test_eager_loading_asks_for_every_image_and_is_still_silent():
     need_module("torch")
     code = "import gpushim, torch; x = torch.ones(6, 7, device='cuda'); print(int((x @ x.T)[0].sum()))"

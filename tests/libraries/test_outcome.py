@@ -220,7 +220,7 @@ def test_the_hook_keeps_the_callers_run_path_and_errors(tags, mode, job, tmp_pat
     code = f"""
         attempt = ctypes.CDLL({str(opener)!r}, {mode}).try_to_open
         attempt.restype = ctypes.c_char_p
-        print(probe("libfound.so"), attempt(b"libfound.so"), attempt(b"$ORIGIN/private/libfound.so"), attempt(b"libno.so"))
+        print(probe("libfound.so"), *map(attempt, [b"libfound.so", b"$ORIGIN/private/libfound.so", b"libno.so"]))
     """
     watched = job(code).stdout
     assert (watched, watched.count("found")) == (job(code, GPUSHIM="off").stdout, 2)
