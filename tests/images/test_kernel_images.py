@@ -44,12 +44,13 @@ def test_a_wrong_architecture_is_named_through_every_call(call, form, arch, erro
     details = result.only("no-kernel-image")["details"]
     assert (details["call"], details["kernel"]) == (call, "store")
     assert details["has"] == ("no cubin; PTX for compute_120" if form == "ptx" else "sm_80; no PTX")
-    assert (details["file"] == str(path)) == (call in FROM_FILE)
+    # ctypes, which passes an image from memory, is not its source.
+    assert (details.get("file"), "passed_by" in details) == ((str(path), False) if call in FROM_FILE else (None, True))
     assert [
         line.split(":")[0].strip() for line in result.stderr.splitlines() if "where" not in line and "why" not in line
     ] == [
         "gpushim",
-        "file",
+        *["file"] * (call in FROM_FILE),
         "kernel",
         "has",
         "needs",

@@ -41,5 +41,6 @@ def test_a_forward_compatible_driver_is_healthy_and_only_a_suspect_when_it_fails
     assert with_driver("start()", **variables).findings == []
     assert with_driver("start()", fail="cuInit=999x1", **variables).codes == ["retry-recovered"]
     details = with_driver("start()", fail="cuInit=999", **variables).only("retry-exhausted")["details"]
-    assert details["why"].startswith("not known; possibly that libcuda 590.44.01 does not work with kernel module 580")
+    assert details["why"].startswith("not known; possibly ")
+    assert "libcuda 590.44.01 does not work with kernel module 580.65.06" in details["why"]
     assert "cause" not in details

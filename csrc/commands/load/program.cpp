@@ -47,6 +47,21 @@ std::vector<Complaint> complaints_in(std::string_view output) {
   return found;
 }
 
+// The rule for CUDA's families looks for a better copy only in its user's own install, and a program seldom has one.
+Finding with_copy_from_elsewhere(Finding finding, const Complaint& complaint) {
+  if (finding.code != "mixed-libraries" || !finding.detail("loser").empty() || !finding.detail("overwritten").empty())
+    return finding;
+  const sys::RealDisk disk;
+  const std::string name(file_name(finding.detail("winner")));
+  const std::string copy = first_of(disk.find_copies({name}, complaint.file), [&](const std::string& path) {
+    return file_name(path) == name && disk.defines(path, complaint.what);
+  });
+  if (copy.empty()) return finding;
+  set_field(finding.details, {"loser", copy});
+  finding.help = "start the program with LD_PRELOAD=" + copy;
+  return finding;
+}
+
 class TracedProgram {
  public:
   TracedProgram(Context& context, std::string path, std::string loader, double timeout)
@@ -88,7 +103,8 @@ class TracedProgram {
   [[nodiscard]] std::vector<Finding> explained(std::span<const Complaint> complaints) const {
     std::vector<Finding> found;
     for (const Complaint& complaint : complaints.first(std::min(complaints.size(), max_explained_complaints)))
-      found.push_back(explain_complaint(context_, {path_, false, {}}, complaint, path_));
+      found.push_back(
+          with_copy_from_elsewhere(explain_complaint(context_, {path_, false, {}}, complaint, path_), complaint));
     return found;
   }
 
