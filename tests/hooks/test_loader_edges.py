@@ -90,7 +90,7 @@ def test_a_closed_library_is_not_blamed_for_what_now_lies_in_its_place(tmp_path)
         cu.cuModuleLoadData(out(), ctypes.byref(ctypes.c_char.from_buffer(pages)))
     """
     result = with_driver(code, library(tmp_path / "innocent.so", "char room[8 << 20];"))
-    assert "innocent" not in result.only("no-kernel-image")["details"]["file"]
+    assert "innocent" not in str(result.only("no-kernel-image")["details"])
 
 
 def test_a_library_opened_through_a_descriptor_does_not_cost_the_host_a_lock(tmp_path):

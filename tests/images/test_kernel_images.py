@@ -68,6 +68,12 @@ def test_a_usable_image_is_listed_in_silence(call, form, arch, verdict):
     assert (status, listed["verdicts"], result.findings) == (0, {"sm_90": verdict}, [])
 
 
+@pytest.mark.parametrize(("glob", "severity"), [("/*", "note"), ("/nowhere/*", "error")])
+def test_an_image_from_memory_is_ignored_by_the_file_that_passed_it(glob, severity):
+    result = load(image("cubin", 80), "cuModuleLoadData", GPUSHIM_IGNORE=f"no-kernel-image:{glob}")
+    assert result.only("no-kernel-image")["severity"] == severity
+
+
 def test_ptx_too_new_gives_the_driver_that_is_needed(tmp_path):
     path = tmp_path / "store.ptx"
     path.write_text("\n\t// cuDNN's starts with white space\n.version 8.7\n.target sm_80\n.entry store() {}\n")

@@ -80,7 +80,7 @@ class TracedProgram {
 
     std::vector<Finding> lazy = explained(unresolved(/*with_lazy=*/true));
     for (Finding& finding : lazy) {
-      finding.summary += "; the program dies if that is called";
+      finding.summary += "; the program dies if it calls the missing function";
       // Healthy libraries have calls that their programs never reach. A program's own were all there when it was
       // linked.
       if (finding.code == "missing-symbol" && finding.detail("file") != path_ && finding.detail("loser").empty())

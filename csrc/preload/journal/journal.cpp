@@ -174,8 +174,13 @@ void finish_writing() {
   contained([] { finish_printing(); });
 }
 
+// What the glob of GPUSHIM_IGNORE is matched against.
+std::string file_to_ignore_by(const Value& details) {
+  return details[details["file"].is_null() ? "passed_by" : "file"].text();
+}
+
 Entry entry_for(Code code, const std::string& cause, Finding finding) {
-  const bool ignored = options().ignores(finding.code, finding.detail("file"));
+  const bool ignored = options().ignores(finding.code, file_to_ignore_by(finding.details));
   if (ignored) finding.severity = Severity::note;
   if (finding.help.empty()) {
     finding.help =
@@ -342,7 +347,7 @@ bool repeat(Code code, const std::string& cause, Severity severity) {
   // record().
   if (known == nullptr || is_fatal(*known)) return false;
   const bool ignored =
-      known->ignored && options().ignores(known->shown_code, field(known->record, "details")["file"].text());
+      known->ignored && options().ignores(known->shown_code, file_to_ignore_by(field(known->record, "details")));
   if (known->severity < severity && !ignored) return false;
   count_again(*known);
   return true;
