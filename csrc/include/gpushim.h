@@ -47,7 +47,8 @@ const gpushim_value* gpushim_findings(void);
 /* A record: version, findings, coverage, driver, devices, images, allocator and options. */
 const gpushim_value* gpushim_report(void);
 
-/* A list of the `error` findings that have arisen since the last check. It is empty when all is well. */
+/* A list of the `error` findings and failed launches that have arisen since the last check. It is empty when all is
+ * well. */
 const gpushim_value* gpushim_check(void);
 
 /* Sets options. `settings` holds a name, a value, a name, a value and so on, and ends with NULL. Names are those of

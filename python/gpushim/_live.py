@@ -26,7 +26,7 @@ def report() -> Report:
 
 
 def check() -> None:
-    """Raises CheckError if an `error` finding has arisen since the last check."""
+    """Raises CheckError if an `error` finding or a failed launch has arisen since the last check."""
     errors = [Finding.from_dict(record) for record in _core.check()]
     if errors:
         raise CheckError(errors)

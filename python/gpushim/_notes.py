@@ -95,8 +95,8 @@ EVENTS = (
 )
 # How NVIDIA's libraries say that they lack code for this GPU. They do not pass on the driver's word for it.
 LIBRARY_CANNOT_RUN = r"execution failed|exec failed|arch mismatch|not compatible|unable to find (?:an engine|a valid)"
-# Warnings that are shown with any CUDA error: one may cause it, and the other may have hidden its cause.
-RELEVANT_WARNINGS = {"mixed-libraries", "late-attach"}
+# Warnings that are shown with any CUDA error: two may cause it, and the last may have hidden its cause.
+RELEVANT_WARNINGS = {"launch-failed", "mixed-libraries", "late-attach"}
 
 
 def explain(error: Exception) -> list[str]:

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from support.languages import HEALTHY, trainer
-from support.process import run
+from support.process import STAND_IN, run
 
 NOTE = "gpushim: error[no-kernel-image]"
 
@@ -102,3 +102,56 @@ def test_without_the_flag_it_does_nothing(suite):
     """
     result = suite(code)
     assert (result.status, result.summary, result.records) == (0, "", [])
+
+
+EXPECTING = """
+    @pytest.mark.gpushim_expects("invalid-image", "no-kernel-image")
+    def test_expects(): train()
+    @pytest.mark.gpushim_expects("no-kernel-image")
+    def test_spared(): pass
+    @pytest.mark.gpushim_expects("invalid-image")
+    def test_other(): train()
+    @pytest.mark.gpushim_expects("no-kernel-imag")
+    def test_misspelt(): pass
+    @pytest.mark.gpushim_expects
+    def test_empty(): pass
+"""
+
+
+def test_a_test_may_expect_a_finding(suite):
+    result = suite(EXPECTING, "--gpushim", "--strict-markers")
+    assert result.outcomes == {
+        **dict.fromkeys(["expects", "spared"], "PASSED"),
+        "other": "FAILED",
+        **dict.fromkeys(["misspelt", "empty"], "ERROR"),
+    }
+    assert "test_it.py::test_other:\n" in result.summary
+    assert suite(EXPECTING, "--strict-markers").status == 0
+
+
+@pytest.mark.parametrize(
+    ("then", "flag"),
+    [
+        ("pass", "-q"),
+        ("pass", "-s"),
+        ("pass", "--tb=no"),
+        ("1 / 0", "-q"),
+        ("1 / 0", "--show-capture=no"),
+        ("check()", "-q"),
+    ],
+)
+def test_a_failing_test_shows_its_finding_once(suite, then, flag):
+    # -rN, since in CI the short summary repeats every failure in full.
+    result = suite(f"from gpushim import check\ndef test_it(): train(); {then}", "--gpushim", flag, "-rN")
+    assert (result.status, (result.stdout + result.stderr).count("  help:")) == (1, 1), result.stdout
+
+
+@pytest.mark.parametrize(("ignored", "outcome"), [(None, "FAILED"), ("launch-failed", "PASSED")])
+def test_a_failed_launch_fails_its_test(suite, ignored, outcome):
+    code = f"""
+        import ctypes
+        def test_it():
+            train()
+            ctypes.CDLL("{STAND_IN}").stand_in_log(b"Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuLaunchKernel")
+    """
+    assert suite(code, "--gpushim", GPUSHIM_IGNORE=ignored, **HEALTHY).outcomes == {"it": outcome}

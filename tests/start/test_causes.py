@@ -172,6 +172,15 @@ def test_a_failed_launch_is_reported_with_the_drivers_reason():
     assert result.only("launch-failed")["details"]["why"] == "Block too large (4096,1,1)"
 
 
+@pytest.mark.parametrize(("ignored", "severity", "status"), [(None, "warning", 86), ("launch-failed", "note", 0)])
+def test_a_failed_launch_is_a_warning_at_which_strict_and_check_stop(ignored, severity, status):
+    line = "Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuLaunchKernel"
+    result = logging(line, GPUSHIM_IGNORE=ignored)
+    assert (result.status, result.only("launch-failed")["severity"]) == (0, severity)
+    assert logging(line, GPUSHIM_IGNORE=ignored, GPUSHIM_STRICT="on").status == status
+    assert ("CheckError" in logging(line, then="gpushim.check()", GPUSHIM_IGNORE=ignored).stderr) == (not ignored)
+
+
 def test_a_dead_context_is_reported_once_with_its_first_error():
     lines = [
         "Returning 700 (CUDA_ERROR_ILLEGAL_ADDRESS) from cuStreamSynchronize",

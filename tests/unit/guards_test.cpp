@@ -31,7 +31,7 @@ ISOLATED_TEST(KernelFaults, ALaunchsReasonIsTheLineBeforeItsCode) {
     kernel_faults().logged(reason);
     kernel_faults().logged("Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuLaunchKernel");
   }
-  EXPECT_EQ(recorded(), "error launch-failed x2");
+  EXPECT_EQ(recorded(), "warning launch-failed x2");
   EXPECT_EQ(last_finding()["details"]["why"].text(), "Block too large (4096)");
 }
 

@@ -155,7 +155,8 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "Stop or limit the holders (XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX), or choose another GPU."},
     {"launch-failed", "the driver refused to launch a kernel",
      "The kernel did not run, usually because its block, grid or shared memory is beyond the GPU's limits. A program "
-     "that does not check the launch goes on with wrong results.\n"
+     "that does not check the launch goes on with wrong results. It is a warning, since gpushim cannot see whether the "
+     "program checked, but GPUSHIM_STRICT=on stops at it.\n"
      "Correct the launch, and check cudaGetLastError() after it."},
     {"context-dead", "a GPU fault has ended this process's CUDA context",
      "After an illegal access, a failed device assertion or a hardware error, every later CUDA call in the process "

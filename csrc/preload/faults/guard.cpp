@@ -51,9 +51,10 @@ void report_dead_context(Result result, std::string_view function, const std::st
 
 void report_failed_launch(Result result, std::string_view function, const std::string& reason) {
   const std::string cause = cat(result, ' ', reason.substr(0, reason.find_first_of("0123456789")));
-  if (journal::repeat("launch-failed", cause, Severity::error)) return;
+  // Only a warning, since the program may have checked the launch, as a tuner does.
+  if (journal::repeat("launch-failed", cause, Severity::warning)) return;
   journal::record({"launch-failed",
-                   Severity::error,
+                   Severity::warning,
                    cat("a kernel did not run: ", function, " failed with ", driver::describe(result)),
                    "correct the launch's block, grid or shared memory, and check cudaGetLastError() after it",
                    {{"why", reason.empty() ? Value() : Value(reason)}, {"call", function}, {"error", result}},

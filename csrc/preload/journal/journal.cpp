@@ -105,13 +105,17 @@ bool keep(Entry fresh) {
   return is_new;
 }
 
+// What GPUSHIM_STRICT=on and check() stop at. A program that misses a failed launch goes on with wrong results.
+bool is_failure(const Entry& entry) {
+  return entry.severity == Severity::error || (entry.code == "launch-failed" && !entry.ignored);
+}
+
 bool is_fatal(const Entry& entry) {
   const Options& settings = options();
   // To name the general code is to stop at the sharper ones too, even at one that is ignored.
   if (entry.code != entry.shown_code && settings.strict_about(entry.code) && !settings.ignores(entry.code, ""))
     return true;
-  return !entry.ignored &&
-         (settings.strict_about(entry.shown_code) || (settings.strict_errors && entry.severity == Severity::error));
+  return !entry.ignored && (settings.strict_about(entry.shown_code) || (settings.strict_errors && is_failure(entry)));
 }
 
 // The headline, and those other lines of `text` that are not in `earlier`.
@@ -414,7 +418,7 @@ std::vector<Fields> take_errors() {
   std::vector<Fields> records;
   const auto state = store.lock();
   for (Entry& entry : state->entries) {
-    if (std::exchange(entry.unchecked, false) && entry.severity == Severity::error) records.push_back(entry.record);
+    if (std::exchange(entry.unchecked, false) && is_failure(entry)) records.push_back(entry.record);
   }
   return records;
 }

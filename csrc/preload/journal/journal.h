@@ -65,7 +65,7 @@ std::vector<std::string> gaps();
 
 // JSON records, oldest first. Those that have not been explained are explained now.
 std::vector<Fields> findings();
-// The errors that have arisen, or arisen again, since the last call.
+// The errors and failed launches that have arisen, or arisen again, since the last call.
 std::vector<Fields> take_errors();
 
 }  // namespace gpushim::journal
