@@ -59,6 +59,8 @@ class Disk {
   // Nothing unless the library exports that function, and all that it does is return a number.
   [[nodiscard]] virtual std::optional<uint32_t> constant_returned_by(const std::string& path,
                                                                      std::string_view function) const = 0;
+  // Whether `text` is one of its string constants. False if those are too large to search.
+  [[nodiscard]] virtual bool holds_string(const std::string& path, std::string_view text) const = 0;
   // The setting that led the loader to `path`, in a process that also holds `others`.
   [[nodiscard]] virtual Route route_to(const std::string& path, std::span<const std::string> others) const = 0;
   // Installed libraries whose names start with one of `prefixes`, the likeliest for the library `near` first.

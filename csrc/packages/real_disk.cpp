@@ -29,6 +29,14 @@ RealDisk::Opened::Opened(const std::string& path)
             .wants_static_tls = file.linkage().wants_static_tls(),
             .wants_executable_stack = wants_executable_stack(file)} {}
 
+bool RealDisk::holds_string(const std::string& path, std::string_view text) const {
+  constexpr size_t max_searched_bytes = 8 << 20;
+  const elf::File& file = opened(path).file.linkage().file();
+  const elf::File::Section* section = file.find(".rodata");
+  const Bytes constants = section != nullptr ? file.contents(*section).value_or(Bytes()) : Bytes();
+  return constants.size() <= max_searched_bytes && contains(constants, cat(text, '\0'));
+}
+
 std::vector<Wheel> RealDisk::wheels_listing(const std::string& path) const {
   std::vector<Wheel> wheels;
   for (const Claim& claim : claims_on(path)) wheels.push_back(claim.wheel);

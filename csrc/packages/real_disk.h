@@ -24,6 +24,7 @@ class RealDisk final : public Disk {
   std::optional<uint32_t> constant_returned_by(const std::string& path, std::string_view function) const override {
     return opened(path).file.constant_returned_by(function);
   }
+  bool holds_string(const std::string& path, std::string_view text) const override;
   Route route_to(const std::string& path, std::span<const std::string> others) const override {
     return sys::route_to(path, others);
   }

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from support.libraries import calling, defining, library, on_python_path, record, torch_wheel
-from support.process import SELFTEST, cli
+from support.libraries import calling, defining, extension, library, on_python_path, record, torch_wheel
+from support.process import SELFTEST, cli, python
 
 NCCL = "nvidia/nccl/lib/libnccl.so.2"
 REINSTALL_CU13 = "run `pip install --force-reinstall --no-deps nvidia-nccl-cu13==2.32.3`"
@@ -108,6 +108,29 @@ def test_the_wheel_for_another_cuda_overwrites_the_required_one(site, tmp_path):
     finding = refusal(site, user)
     assert (finding["code"], finding["details"]["package"]) == ("missing-library", "nvidia_nccl_cu77 2.32.3")
     assert finding["help"].endswith(" nvidia-nccl-cu12==2.27.3`")
+
+
+def test_two_wheels_of_one_version_own_an_extension(site, tmp_path):
+    def install(major, runtime):
+        extension(site / "mover", "_mover", links=[runtime], run_path="$ORIGIN/../nvidia/cuda_runtime/lib")
+        record(site, f"mover_cu{major}", "1.2.0", "mover")
+
+    install(18, library(site / "nvidia/cuda_runtime/lib/libcudart.so.18"))
+    assert cli("load", "mover._mover", PYTHONPATH=on_python_path(site)).status == 0
+    install(19, library(tmp_path / "build/libcudart.so.19"))
+    finding = refusal(site, "mover._mover")
+    assert finding["details"]["overwritten_by"] == "mover_cu19 1.2.0"
+    assert finding["help"] == "run `pip install --force-reinstall --no-deps mover-cu18==1.2.0`"
+
+
+def test_a_package_opens_another_release_by_name_through_ctypes(site):
+    other = library(site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.19")
+    extension(site / "arrays", "_nvrtc", 'const char* wanted = "libnvrtc.so.18.2";')
+    record(site, "arrays_cuda18x", "1.0", "arrays")
+    job = "import ctypes, gpushim, arrays._nvrtc; ctypes.CDLL('libnvrtc.so.18.2')"
+    printed = python(job, PYTHONPATH=on_python_path(site)).stderr
+    assert str(other) in printed
+    assert "install libnvrtc.so.18.2, or a build of the package arrays-cuda18x" in printed
 
 
 @pytest.mark.parametrize("versioned", [False, True])

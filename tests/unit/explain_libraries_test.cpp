@@ -19,6 +19,7 @@ struct File : LibraryFacts {
   Names imports;
   Names exports;
   std::optional<uint32_t> constant;  // that its functions return
+  Names strings;
   std::string link_to;
   std::string path_entry;  // of LD_LIBRARY_PATH, if that is how it was found
   std::optional<std::string> package;
@@ -51,6 +52,9 @@ class MemoryDisk : public Disk {
   Names exports(const std::string& path) const override { return at(path).exports; }
   std::optional<uint32_t> constant_returned_by(const std::string& path, std::string_view /*function*/) const override {
     return at(path).constant;
+  }
+  bool holds_string(const std::string& path, std::string_view text) const override {
+    return std::ranges::count(at(path).strings, text) != 0;
   }
   Route route_to(const std::string& path, std::span<const std::string> /*others*/) const override {
     const std::string& entry = at(path).path_entry;
@@ -214,6 +218,70 @@ TEST(MissingLibrary, Causes) {
        [](MemoryDisk& disk) { disk.load("/app/libmid.so").needed = {"libdep.so.2"}; },
        {"libmid.so needs"},
        "libapp.so needs"},
+  });
+}
+
+TEST(MissingLibrary, OpenedByName) {
+  const auto opening = [](const char* name) -> Change {
+    return [=](MemoryDisk& disk) { disk.message = cat(name, ": cannot open shared object file: No such file"); };
+  };
+  const auto naming = [](const std::string& package) -> Change {
+    return [=](MemoryDisk& disk) {
+      const std::string path = cat("/site/", package, ".so");
+      disk.loaded_before.push_back(path);
+      disk[path].strings = {"libnvrtc.so.11.2"};
+      disk[path].package = package + " 1.0";
+      disk[path].wheels = {wheel(package, "1.0")};
+    };
+  };
+  const Change other = both(opening("libnvrtc.so.11.2"), install("/site/nvidia/libnvrtc.so.12"));
+  const char* nobody = "the program needs libnvrtc.so.11.2";
+  check({{"another release", opening("libnvrtc.so.11.2"), other, {"found:   /site/nvidia/libnvrtc.so.12"}, nobody},
+         {"a shorter name is no other release",
+          both(opening("libcudnn_ops.so.9.1.0"), install("/lib/libcudnn_ops.so.9")),
+          install("/old/libcudnn_ops.so.8"),
+          {"there is libcudnn_ops.so.8"},
+          "install the package that provides"},
+         {"a package names it",
+          other,
+          naming("cupy_cuda11x"),
+          {"cupy_cuda11x.so needs", "a build of the package cupy-cuda11x"},
+          nobody},
+         {"two packages name it", both(other, naming("one")), naming("two"), {nobody}, "one.so needs"}},
+        [](const MemoryDisk& disk) {
+          return std::vector{explain_load_failure(
+              {disk, find_complaint(disk.message).value(), "", "/bin/host", "", disk.loaded_before})};
+        });
+}
+
+TEST(MissingLibrary, ABuildForAnotherCudaHasOverwrittenItsUser) {
+  const auto builds = [](const char* present, const char* lost) -> Change {
+    return [=](MemoryDisk& disk) { disk[app].wheels = {wheel(present, "1.2"), wheel(lost, "1.2")}; };
+  };
+  const Change shared = both(lacking("libcudart.so.13"), builds("mover_cu13", "mover_cu12"));
+  const Change cuda12 = install("/site/nvidia/libcudart.so.12");
+  const Change blamed = both(shared, cuda12);
+  const char* repair = "--no-deps mover-cu12==1.2";
+  check_load_failures({
+      {"the lost build's CUDA is here", shared, cuda12, {"mover_cu13 1.2 has overwritten", repair}, "cannot be found"},
+      {"or on the path",
+       both(shared, install("/opt/libcudart.so.12")),
+       on_path("/opt/libcudart.so.12"),
+       {repair},
+       "of another release"},
+      {"both are here", blamed, install("/site/nvidia/cu13/libcudart.so.13"), {"add /site/nvidia/cu13"}, repair},
+      {"the other is only outside the environment",
+       both(shared, install("/opt/libcudart.so.13")),
+       cuda12,
+       {repair},
+       "add /opt"},
+      {"the lost build is for a third", blamed, builds("mover_cu13", "mover_cu11"), {"of another release"}, repair},
+      {"the library is not CUDA's", blamed, lacking("libdep.so.13"), {"install the package"}, repair},
+      {"its number is not CUDA's",
+       both(both(blamed, lacking("libnvrtc.so.11.2")), builds("cupy", "cupy_cuda12x")),
+       builds("cupy_cuda11x", "cupy_cuda12x"),
+       {"cupy-cuda12x==1.2"},
+       "install the package"},
   });
 }
 

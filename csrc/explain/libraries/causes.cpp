@@ -24,12 +24,38 @@ std::string how_to_reach(const Disk& disk, const std::string& file) {
   return is_torchs && !is_opened_late && disk.exists(site + "/torch") ? "import torch first, or " + by_path : by_path;
 }
 
+// Who asked for a library through a mere loader such as ctypes: the one loaded package whose code holds its name.
+std::string asker_for(const Disk& disk, const std::string& name, const Paths& loaded) {
+  if (!nvidia_soname(name).has(NvidiaLibrary::toolkit | NvidiaLibrary::add_on)) return {};
+  std::string asker;
+  for (const std::string& path : loaded) {
+    if (disk.site_of(path).empty() || nvidia_soname(path).traits != 0 || !disk.holds_string(path, name)) continue;
+    if (asker.empty()) asker = path;
+    if (disk.package_of(path) != disk.package_of(asker)) return {};
+  }
+  return asker;
+}
+
+// Programs try libcudnn_ops.so.9.1.0 before libcudnn_ops.so.9, which may well be that very release.
+bool is_other_release(std::string_view name, std::string_view wanted) {
+  return contains(name, ".so.") && !cat(wanted, '.').starts_with(cat(name, '.'));
+}
+
+// What the user would replace: the wheel that holds the file, or else the file.
+std::string product_of(const Disk& disk, const std::string& user, std::string_view who) {
+  const std::vector<Wheel> wheels = user.empty() ? std::vector<Wheel>() : disk.wheels_listing(user);
+  return wheels.size() == 1 ? "the package " + wheels[0].normal_name() : std::string(who);
+}
+
 Finding explain_missing_library(const LoadFailure& failure) {
   const Disk& disk = failure.disk;
   const std::string& name = failure.complaint.file;
   const std::string_view base = file_name(name);
   std::string user = first_to_need(disk, name, failure.files);
   if (user.empty()) user = failure.path;
+  if (user.empty() || user == name) {
+    if (const std::string asker = asker_for(disk, name, failure.loaded); !asker.empty()) user = asker;
+  }
   const std::string_view who = user.empty() || user == name ? "the program" : file_name(user);
   const auto finding = [&](std::string_view ending, std::string help, Fields details = {}) {
     details.insert(details.begin(), {"needs", name});
@@ -53,7 +79,14 @@ Finding explain_missing_library(const LoadFailure& failure) {
   const Paths relatives = disk.find_copies({cat(base.substr(0, base.find(".so")), ".so")}, user);
   const std::string exact = first_of(relatives, [&](const std::string& path) { return file_name(path) == base; });
   const std::string other =
-      first_of(relatives, [](const std::string& path) { return contains(file_name(path), ".so."); });
+      first_of(relatives, [&](const std::string& path) { return is_other_release(file_name(path), base); });
+  // A copy outside the environment would only make a process with two CUDA releases.
+  const auto for_other_cuda =
+      user.empty() || !disk.site_of(exact).empty() ? std::nullopt : overwrite_for_other_cuda(disk, user, base);
+  if (for_other_cuda) {
+    return finding(cat("is of another CUDA release than this environment's; ", for_other_cuda->event()),
+                   for_other_cuda->help(), for_other_cuda->details());
+  }
   if (!exact.empty()) {
     return finding(
         "exists but is not on the library path",
@@ -66,8 +99,10 @@ Finding explain_missing_library(const LoadFailure& failure) {
     return finding("cannot be found; " + overwrite->event(), overwrite->help(), overwrite->details());
   }
   if (!other.empty()) {
-    return finding(cat("cannot be found; there is ", file_name(other), ", of another release"),
-                   cat("install ", base, ", or a build of ", who, " for the release that is here"), {{"found", other}});
+    return finding(
+        cat("cannot be found; there is ", file_name(other), ", of another release"),
+        cat("install ", base, ", or a build of ", product_of(disk, user, who), " for the release that is here"),
+        {{"found", other}});
   }
   return finding("cannot be found",
                  cat("install the package that provides ", base, ", or add its directory to LD_LIBRARY_PATH"));

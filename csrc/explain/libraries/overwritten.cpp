@@ -2,7 +2,32 @@
 
 #include <cstring>
 
+#include "base/pattern.h"
+#include "model/nvidia_libraries.h"
+
 namespace gpushim::rules {
+namespace {
+
+// "12" for nixl-cu12, cupy-cuda12x or a version such as 2.5.1+cu124. Empty if the wheel does not tell.
+std::string cuda_major_of(const Wheel& wheel) {
+  static const Pattern tag("[-+]cu(da)?(1[0-9])");
+  const std::string label = cat(wheel.normal_name(), ' ', wheel.version);
+  const auto found = tag.find(label);
+  return found ? std::string((*found)[2]) : "";
+}
+
+// Among the Python packages, or where the loader looks for what `near` needs.
+bool has_cuda(const Disk& disk, const std::string& major, const std::string& near) {
+  Paths names;
+  for (const std::string_view stem : nvidia_stems_with(NvidiaLibrary::numbered_as_cuda))
+    names.push_back(cat("lib", stem, ".so.", major));
+  return std::ranges::any_of(disk.find_copies(names, near), [&](const std::string& copy) {
+    return !disk.site_of(copy).empty() || disk.library(near).searches(disk.home_of(copy)) ||
+           !disk.route_to(copy, {}).variable.empty();
+  });
+}
+
+}  // namespace
 
 std::string Overwrite::event() const {
   return cat(present.label(), " has overwritten the ", file_name(path), " of ", lost.label());
@@ -39,6 +64,20 @@ std::optional<Overwrite> overwrite_behind(const Disk& disk, const std::string& l
     }
   }
   return found;
+}
+
+std::optional<Overwrite> overwrite_for_other_cuda(const Disk& disk, const std::string& library,
+                                                  std::string_view missing) {
+  const auto shared = nvidia_soname(missing).has(NvidiaLibrary::toolkit) ? disk.as_shared_file(library) : std::nullopt;
+  if (!shared) return std::nullopt;
+  std::string needed = cuda_major_of(shared->present);
+  if (nvidia_soname(missing).has(NvidiaLibrary::numbered_as_cuda)) needed = major_version_of(missing);
+  if (needed.empty() || has_cuda(disk, needed, library)) return std::nullopt;
+  for (const Wheel& lost : shared->displaced) {
+    const std::string major = cuda_major_of(lost);
+    if (!major.empty() && has_cuda(disk, major, library)) return Overwrite{library, shared->present, lost};
+  }
+  return std::nullopt;
 }
 
 bool is_newer(const Wheel& wheel, const Wheel& other) {

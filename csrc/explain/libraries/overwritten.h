@@ -21,6 +21,11 @@ struct Overwrite {
 // the lost file must be from the user's own wheel, or from one that this requires, or from a newer one.
 std::optional<Overwrite> overwrite_behind(const Disk& disk, const std::string& library, const std::string& user);
 
+// Whether `library` needs the `missing` one because it is the build for one CUDA release that has overwritten the build
+// for the release that is installed.
+std::optional<Overwrite> overwrite_for_other_cuda(const Disk& disk, const std::string& library,
+                                                  std::string_view missing);
+
 // The wheel whose file a finding says was overwritten or deleted, or empty.
 inline std::string damaged_wheel(const Finding& finding) {
   return finding.detail("overwritten") + finding.detail("deleted_from");
