@@ -235,7 +235,9 @@ def _about_cuda(words: str, events: list[Event]) -> list[Finding]:
         each
         for each in now.findings
         if each.severity == "note"
-        and not _tools.ignores(now.options["ignore"], each.code, each.details.get("file", ""))
+        and not _tools.ignores(
+            now.options["ignore"], each.code, each.details.get("file", each.details.get("passed_by", ""))
+        )
     ]
     exclusive = next((event for event in events if event.exclusive), None)
     if exclusive:

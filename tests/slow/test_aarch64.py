@@ -1,5 +1,6 @@
 """A cross build for aarch64, run under qemu-user."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ from support.tools import program
 
 GOOGLETEST = Path("/usr/src/googletest")
 TARGETS = ["gpushim", "gpushim_command", "unit_tests", "stand_in_driver", "faulty_plugin", "faulty_program"]
+OPENER = """#include <dlfcn.h>
+#include <stdio.h>
+int main(int count, char** words) { return !dlopen(words[1], RTLD_NOW) && puts(dlerror()); }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +65,22 @@ def test_the_selftests_checks(build, qemu, mode, file, failures, code, kills):
     bare, watched = (run(*qemu, *words, *command, STAND_IN_FAIL=failures) for words in ([], preload))
     assert (bare.status != 0, watched.status != 0) == kills, watched
     assert (bare.codes, code in watched.codes) == ([], True), watched
+
+
+def test_the_dlopen_hook_keeps_the_callers_run_path_and_sees_a_failure(build, qemu, tmp_path):
+    """A script stands in for the explainer, which the job could not start without qemu in front."""
+    compiler = program("aarch64-linux-gnu-gcc")
+    (tmp_path / "private").mkdir()
+    (tmp_path / "main.c").write_text(OPENER)
+    succeed(compiler, "-shared", "-xc", "/dev/null", "-o", tmp_path / "private/libfound.so")
+    succeed(compiler, tmp_path / "main.c", "-o", tmp_path / "main", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/private")
+    (tmp_path / "gpushim").write_text(f"#!/bin/sh\ncat > {tmp_path}/facts\n")
+    (tmp_path / "gpushim").chmod(0o755)
+    opener = [*qemu, "-E", f"LD_PRELOAD={shutil.copy(build / 'libgpushim.so', tmp_path)}", tmp_path / "main"]
+    assert (run(*opener, "libfound.so").status, (tmp_path / "facts").exists()) == (0, False)
+    result = run(*opener, "libabsent.so.3")
+    assert (result.status, result.stdout.startswith("libabsent.so.3: cannot open")) == (1, True), result
+    assert result.stdout.strip().encode() in (tmp_path / "facts").read_bytes()
 
 
 def test_the_command_scans(build, qemu):
