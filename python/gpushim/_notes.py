@@ -259,6 +259,8 @@ def _kept_cuda_from_starting(finding: Finding) -> bool:
 
 
 def _explains(note: Finding, wanted: set[str], words: str) -> bool:
+    if note.code == "fork-after-init":  # every CUDA call in this process fails of it
+        return True
     if note.code == "start-failed":
         from . import _tools
 

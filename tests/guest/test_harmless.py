@@ -63,6 +63,7 @@ def test_a_16_kb_thread_survives_every_hook(kernel, fate, tmp_path):
         "GPUSHIM_RETRY": "50ms",
         "GPUSHIM_HEAL": "allocator",
         "GPUSHIM_IGNORE": "jit-only:*[a-z]*",
+        "GPUSHIM_PRINT": "note",  # a full GPU among several is only a note
     }
     assert host("every_hook", "keep", *arguments, **options).status == 0
     result = host("every_hook", fate, *arguments, preload=True, **options)

@@ -158,7 +158,7 @@ def test_one_limit_covers_an_episode_until_the_failing_call_succeeds():
     """
     result = with_driver(code, fail="cuCtxCreate@1=46", STAND_IN_GPUS="90,90", GPUSHIM_RETRY="200ms", timeout=60)
     assert result.json() == [46, 0, 0, 46, 0]
-    assert result.only("retry-exhausted")["severity"] == "error"
+    assert result.only("retry-exhausted")["details"]["device"] == 1
 
 
 def test_a_failure_that_turns_into_a_lasting_one_is_not_lost():

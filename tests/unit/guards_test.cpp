@@ -49,7 +49,9 @@ ISOLATED_TEST(StartUp, CodeThreeIsBlamedOnAForkOnlyAfterOne) {
   EXPECT_EQ(recorded().find("fork-after-init"), std::string::npos);
   const auto in_child = [] {
     start_up().failed(initialising, driver::not_initialised);
-    EXPECT_EQ(recorded(), "error fork-after-init");
+    EXPECT_EQ(recorded(), "note fork-after-init");
+    journal::begin_exit(true);
+    EXPECT_EQ(recorded(), "error fork-after-init x2");
   };
   EXPECT_EQ(status_of(in_child), 0);
 }

@@ -197,8 +197,12 @@ Check check_gpu(Context& context, const driver::Device& device, double timeout, 
   variables.insert({{"CUDA_DISABLE_PTX_JIT", "0"}, {"CUDA_CACHE_DISABLE", "1"}});
   if (choice == GpuChoice::by_uuid) variables["CUDA_VISIBLE_DEVICES"] = device.uuid;
   const int index = choice == GpuChoice::by_uuid ? 0 : device.index;
-  const Outcome child =
-      run_child(context, {context.command(), child_flag, "kernel", cat(index)}, {timeout, true, variables});
+  Outcome child = run_child(context, {context.command(), child_flag, "kernel", cat(index)}, {timeout, true, variables});
+  // The core takes a busy GPU among several for a probe, but the test wanted this one.
+  for (Finding& finding : child.findings) {
+    const bool is_refusal = finding.code == "retry-exhausted" || finding.code == "gpu-memory-full";
+    if (is_refusal && last_stage(child) == TestStage::creating_context) finding.severity = Severity::error;
+  }
   const Value state = child.answers;
   const auto code = static_cast<driver::Result>(state["code"].number());
   const std::string label = cat("GPU ", device.index, " (", device.name, ") ");

@@ -27,7 +27,9 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "whether the faults gather on one host."},
     {"retry-exhausted", "CUDA failed to start, and waiting did not help",
      "The time allowed by GPUSHIM_RETRY is spent, or a signal ended the wait. The program gets the driver's own error, "
-     "and that step's later failures on that GPU return at once until it next succeeds.\n"
+     "and that step's later failures on that GPU return at once until it next succeeds. A busy GPU among several is a "
+     "note "
+     "unless the job then fails.\n"
      "The finding names a cause only if this process or machine shows one. Otherwise it lists what was ruled out, and "
      "what remains possible. If the fault is known to last longer, raise the limit: GPUSHIM_RETRY=2m."},
 
@@ -133,7 +135,9 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "reason in the kernel's log (`dmesg`), in lines that start with NVRM."},
     {"fork-after-init", "a forked child cannot use CUDA, as its parent had initialised it",
      "CUDA does not survive fork(). Even a query such as torch.cuda.is_available() initialises it, and every CUDA call "
-     "in a child forked afterwards fails with error 3.\n"
+     "in a child forked afterwards fails with error 3. Workers often only ask whether CUDA works, so it is a note "
+     "unless the "
+     "child or its parent then exits with a failure.\n"
      "Start workers with the spawn or forkserver method, or fork before the first CUDA call."},
     {"start-failed", "CUDA failed to start, with a code that waiting cannot cure",
      "Initialising the driver, creating a context or creating a stream failed with a code that is not retried. The "

@@ -12,7 +12,7 @@ namespace {
 
 void take_last_steps(int status, void* /*unused*/) {
   shielded([&] {
-    contained([] { journal::begin_exit(); });
+    contained([&] { journal::begin_exit(status != 0); });
     for (const auto guard : guards::all) contained([&] { guard().exiting(status != 0); });
     journal::finish(status);
   });

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/environment_copy.h"
+#include "base/json.h"
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
@@ -43,7 +44,14 @@ struct Entry {
   bool awaits_explanation = false;
 };
 
+struct Probe {
+  Code code;
+  std::string cause;
+  Question question;
+};
+
 struct Store {
+  std::vector<Probe> probes;
   std::vector<Entry> entries;
   std::set<std::string> events;
   std::vector<Code> shown_by_binding;
@@ -269,9 +277,32 @@ std::vector<Entry> explain_stored(Severity least) {
   return explained;
 }
 
-void explain_failed_job() {
-  std::fflush(stdout);  // the filter may yet kill the process
+void accept_risk_of_explaining() {
+  std::fflush(stdout);  // a seccomp filter may yet kill the process
   explainer::accept_seccomp_risk();
+}
+
+void raise_probes() {
+  std::vector<Question> questions;
+  for (Probe& probe : std::exchange(store.lock()->probes, {})) questions.push_back(std::move(probe.question));
+  withdraw_posts();
+  for (const std::string& post : take_posts()) {
+    if (auto question = wire::decode<Question>(post)) questions.push_back(std::move(*question));
+  }
+  bool fatal = false;
+  std::set<std::string> raised;  // many workers post the same
+  for (Question& question : questions) {
+    auto finding = from_record(parse_json(question.plain).value_or(Value()));
+    if (!finding || !raised.insert(cat(finding->code.name(), finding->cause)).second) continue;
+    accept_risk_of_explaining();
+    const Code code = finding->code;
+    fatal |= publish(code, std::move(*finding), std::move(question.facts), Printing::now);
+  }
+  if (fatal) exit_strictly();
+}
+
+void explain_failed_job() {
+  accept_risk_of_explaining();
   for (const Entry& entry : explain_stored(Severity::error)) {
     log_record(entry.record);
     if (!entry.printed.empty()) print_record(entry.code, entry.cause, entry.record);
@@ -281,13 +312,16 @@ void explain_failed_job() {
 }  // namespace
 
 bool is_unfinished() {
-  return exit_is_watched || log_is_behind() || stderr_is_behind() || exiting_strictly != 0 ||
+  return exit_is_watched || has_posts() || log_is_behind() || stderr_is_behind() || exiting_strictly != 0 ||
          explainer::was_held_back();
 }
 
 void watch_exit() { exit_is_watched = true; }
 
-void begin_exit() { store.lock()->is_exiting = true; }
+void begin_exit(bool failed) {
+  store.lock()->is_exiting = true;
+  if (failed) raise_probes();
+}
 
 void finish(int status) {
   if (exiting_strictly == getpid()) exit_strictly();
@@ -328,6 +362,29 @@ void print_stored(Code code, const std::string& cause) {
   const Value record = known->record;
   state.reset();
   print_record(code, cause, record);
+}
+
+void record_probe(const Finding& finding, Facts facts) {
+  const Question question = explainer::question_about(finding, facts);
+  store.lock()->probes.push_back({finding.code, finding.cause, question});
+  post_to_parent(wire::encode(question));
+  watch_exit();
+  Finding note = finding;
+  note.severity = Severity::note;
+  // By this `gpushim report` knows the note and the parent's error for one cause.
+  if (is_forked_child() && note.detail("parent_pid").empty()) note.details.push_back({"parent_pid", getppid()});
+  record(std::move(note), std::move(facts));
+}
+
+bool repeat_probe(Code code, const std::string& cause) {
+  const auto is_same = [&](const Probe& probe) { return probe.code == code && probe.cause == cause; };
+  const bool stands = std::ranges::any_of(store.lock()->probes, is_same);
+  return stands && repeat(code, cause, Severity::note);
+}
+
+void drop_probes() {
+  store.lock()->probes.clear();
+  withdraw_posts();
 }
 
 std::vector<std::string> note_shown(Code code) {

@@ -17,8 +17,8 @@ inline constexpr int strict_exit_status = 86;
 bool is_unfinished();
 // Makes that true from now on, so that the guards are told how the job ends. Other processes pay nothing at their exit.
 void watch_exit();
-// The program is exiting, and the guards are about to be told.
-void begin_exit();
+// The program is exiting, and the guards are about to be told. If it has `failed`, its probes become errors.
+void begin_exit(bool failed);
 // Sees to what is unfinished, as the program exits with `status`.
 void finish(int status);
 // Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash
@@ -36,6 +36,14 @@ void record(Finding finding, Facts facts = {});
 // As record(), but it is printed only if print_stored() follows.
 void record_unprinted(Finding finding, Facts facts);
 void print_stored(Code code, const std::string& cause);
+// For a failure that programs probe for. It is a note, unless this process then exits with a failure, or the parent
+// that forked it does. Then it is recorded again as it is given here.
+void record_probe(const Finding& finding, Facts facts = {});
+// As repeat(), for a probe that has not been dropped.
+bool repeat_probe(Code code, const std::string& cause);
+// The process has found what it was probing for, so those stay notes.
+void drop_probes();
+
 // A binding shows a finding with this code. None is printed at the exit, even one that is only recorded then. Returns
 // the texts of those that stderr has had already.
 std::vector<std::string> note_shown(Code code);

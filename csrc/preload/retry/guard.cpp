@@ -21,6 +21,7 @@
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
 #include "preload/retry/episodes.h"
+#include "preload/start/busy_gpu.h"
 #include "preload/start/failed_call.h"
 
 namespace gpushim::guards {
@@ -71,10 +72,10 @@ class Messages {
 
   void waiting(Clock::duration left) const {
     if (tries_.count == 2 || !journal::has("retry-waiting", cause())) {
-      journal::record_unprinted(
-          finding("retry-waiting", Severity::warning, cat("; trying again for up to ", seconds(left)),
-                  "GPUSHIM_RETRY sets the limit"),
-          facts_of_failure(described(/*will_be_retried=*/true)));
+      const Severity severity = is_busy_among_several(call_, failure_) ? Severity::note : Severity::warning;
+      journal::record_unprinted(finding("retry-waiting", severity, cat("; trying again for up to ", seconds(left)),
+                                        "GPUSHIM_RETRY sets the limit"),
+                                facts_of_failure(described(/*will_be_retried=*/true)));
     }
     if (waited() >= wait_worth_telling) journal::print_stored("retry-waiting", cause());
   }
@@ -89,12 +90,16 @@ class Messages {
     const bool allowed = options().retry > 0s;
     // Someone who turns retries off expects failures, unless an error is to end the job.
     const Severity severity = allowed || options().strict_errors ? Severity::error : Severity::note;
-    if (journal::repeat("retry-exhausted", cause(), severity)) return;
+    const bool is_probe = severity == Severity::error && is_busy_among_several(call_, failure_);
+    if (is_probe ? journal::repeat_probe("retry-exhausted", cause())
+                 : journal::repeat("retry-exhausted", cause(), severity))
+      return;
     const std::string outcome = tries_.count > 1 ? cat(ending, " (", tries_.count, " tries in ", seconds(waited()), ')')
                                 : allowed        ? "; the time for retries is already spent"
                                                  : "; retries are off";
     const Finding plain = finding("retry-exhausted", severity, outcome, "");
     const Facts facts = facts_of_failure(described(/*will_be_retried=*/false));
+    if (is_probe) return journal::record_probe(plain, facts);
     // `gpushim report` must know whether the node or the job is to blame, so even the note is explained at once.
     severity == Severity::note ? journal::record(explainer::explained(plain, facts)) : journal::record(plain, facts);
   }
@@ -186,6 +191,8 @@ class Retry final : public Guard {
     const Step step = step_of(call);
     episodes.lock()->end(step);
   }
+
+  void device_used(const driver::Device& /*device*/) const override { journal::drop_probes(); }
 };
 
 }  // namespace

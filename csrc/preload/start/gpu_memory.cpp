@@ -10,6 +10,7 @@
 #include "preload/driver/state.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
+#include "preload/start/busy_gpu.h"
 #include "preload/start/confinement.h"
 
 namespace gpushim::guards {
@@ -31,17 +32,21 @@ class GpuMemory final : public Guard {
     const bool creating = call.stage == driver::Stage::context || call.stage == driver::Stage::stream;
     if (result != driver::out_of_memory || !creating) return;
     const auto device = driver::identify_device(call.device ? call.device : driver::current_device());
-    if (!device || journal::repeat(code, device->uuid, Severity::error)) return;
+    const bool is_probe = is_busy_among_several(call, result);
+    if (!device ||
+        (is_probe ? journal::repeat_probe(code, device->uuid) : journal::repeat(code, device->uuid, Severity::error)))
+      return;
     const bool limited = address_space_limit().has_value();  // addresses run out with the same code
-    journal::record({code,
-                     Severity::error,
-                     cat(driver::name_device(device->index)->label(), " has too little free memory for a new ",
-                         call.stage == driver::Stage::stream ? "stream" : "context",
-                         limited ? ", or this process has reached its limit on addresses" : ""),
-                     cat(help, limited ? "; if the GPU has room, try `ulimit -v unlimited`" : ""),
-                     {{"call", call.name}, {"device", device->index}, {"gpu_uuid", device->uuid}},
-                     device->uuid},
-                    facts_of(FullGpus{{*device}, loaded_frameworks()}));
+    const Finding finding{code,
+                          Severity::error,
+                          cat(driver::name_device(device->index)->label(), " has too little free memory for a new ",
+                              call.stage == driver::Stage::stream ? "stream" : "context",
+                              limited ? ", or this process has reached its limit on addresses" : ""),
+                          cat(help, limited ? "; if the GPU has room, try `ulimit -v unlimited`" : ""),
+                          {{"call", call.name}, {"device", device->index}, {"gpu_uuid", device->uuid}},
+                          device->uuid};
+    const Facts facts = facts_of(FullGpus{{*device}, loaded_frameworks()});
+    is_probe ? journal::record_probe(finding, facts) : journal::record(finding, facts);
   }
 
   // Frameworks free their caches and try again, so this must be quick, and only a note.

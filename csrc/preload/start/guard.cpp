@@ -36,7 +36,7 @@ Finding fork_after_init() {
   const std::string path = file ? file->path() : "";
   return {"fork-after-init",
           Severity::error,
-          cat("this forked process cannot use CUDA, which ", file ? file_name(path) : "the program",
+          cat("a forked process cannot use CUDA, which ", file ? file_name(path) : "the program",
               " had initialised in process ", driver::initialised_in()),
           "start workers with multiprocessing's \"spawn\" method, or fork before the first CUDA call or query",
           {{"file", file ? Value(path) : Value()}, {"parent_pid", driver::initialised_in()}}};
@@ -130,7 +130,7 @@ class StartUp final : public Guard {
 
   void failed(const Call& call, Result result) const override {
     if (result == driver::not_initialised && driver::initialised_before_fork()) {
-      if (!journal::repeat("fork-after-init", "", Severity::error)) journal::record(fork_after_init());
+      if (!journal::repeat_probe("fork-after-init", "")) journal::record_probe(fork_after_init());
     } else if (result == driver::stub_library) {
       report_stub(failed_call(call, result));
     } else if (driver::blames_library(result)) {

@@ -39,6 +39,16 @@ def with_one_dead_context(findings: list[Record]) -> list[Record]:
     ]
 
 
+def _without_raised_notes(findings: list[Record]) -> list[Record]:
+    """A note is logged before its cause is looked for, so the error that it became has a longer key."""
+    raised = {
+        key_of({**each, "details": {name: value for name, value in each["details"].items() if name != "cause"}})
+        for each in findings
+        if each["severity"] == "error"
+    }
+    return [each for each in findings if each["severity"] != "note" or key_of(each) not in raised]
+
+
 @dataclass
 class Cause:
     first: Record
@@ -86,16 +96,30 @@ def _is_plain(value: object, depth: int = 16) -> bool:
 class Causes:
     def __init__(self) -> None:
         self._causes: dict[tuple[str, Key], Cause] = {}
+        # A forked worker's note counts only if its parent did not fail, and report it as an error.
+        self._workers_notes: list[Record] = []
+        self._errors: set[tuple[str, str, str]] = set()
 
     def add_process(self, findings: list[Record]) -> None:
         """A process logs a finding again when it grows worse, and logs a wait before its outcome. Each counts once."""
         ended = {str(each["details"].get("call")) for each in findings if each["code"] in OUTCOMES}
-        worst = {key_of(each): each for each in sorted(findings, key=lambda each: SEVERITIES[each["severity"]])}
-        for key, record in worst.items():
-            if record["code"] != "retry-waiting" or str(record["details"].get("call")) not in ended:
-                self._causes.setdefault((record["severity"], key), Cause(record, record["time"])).add(record)
+        by_severity = sorted(_without_raised_notes(findings), key=lambda each: SEVERITIES[each["severity"]])
+        for record in {key_of(each): each for each in by_severity}.values():
+            if record["severity"] == "error":
+                self._errors.add((record["code"], record["host"], str(record["pid"])))
+            if record["severity"] == "note" and "parent_pid" in record["details"]:
+                self._workers_notes.append(record)
+            elif record["code"] != "retry-waiting" or str(record["details"].get("call")) not in ended:
+                self._add(record)
+
+    def _add(self, record: Record) -> None:
+        self._causes.setdefault((record["severity"], key_of(record)), Cause(record, record["time"])).add(record)
 
     def findings(self) -> list[Finding]:
         """The worst and the most common first."""
+        for note in self._workers_notes:
+            if (note["code"], note["host"], str(note["details"]["parent_pid"])) not in self._errors:
+                self._add(note)
+        self._workers_notes.clear()
         ranked = sorted(self._causes.items(), key=lambda pair: (-SEVERITIES[pair[0][0]], -pair[1].processes, pair[0]))
         return [cause.finding() for _, cause in ranked]
