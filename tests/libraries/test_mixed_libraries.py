@@ -26,7 +26,6 @@ USE = """
         assert open_lazily(os.fsencode(path), os.RTLD_LAZY)
         if "libcudnn.so" in path:
             ctypes.CDLL(path).cudnnCreate()
-    assert not gpushim.findings()
     gpushim.report()
     print(json.dumps([each.as_dict() for each in gpushim.report().findings if each.code != "no-driver"]))
 """

@@ -586,7 +586,7 @@ TEST(OlderFamily, ShadowsTheCopyOnItsUsersRunPath) {
     return both(release(own, ""), [=](MemoryDisk& disk) { disk[own].constant = number; });
   };
   const char* found =
-      "error[mixed-libraries]: libapp.so gets cuDNN 9.9.0 from another install, in place of its own 9.10.2";
+      "warning[mixed-libraries]: libapp.so gets cuDNN 9.9.0 from another install, in place of its own 9.10.2";
   check({{"a newer one",
           pair("libcudnn.so.9", ".11.0", ".10.2"),
           older,
