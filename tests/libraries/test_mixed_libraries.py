@@ -86,7 +86,7 @@ def test_doctor_believes_torchs_real_import(site, preloads_its_own):
     assert [each["code"] for each in found] == ([] if preloads_its_own else ["mixed-libraries"])
 
 
-@pytest.mark.parametrize("release", ["9.5.1", None])
+@pytest.mark.parametrize("release", ["9.0.0", None])
 def test_cudnn_finds_its_parts_in_another_install(site, tmp_path, release):
     own, other = cudnn_wheel(site), cudnn_install(tmp_path / "cuda/lib64", release)
     [first] = live(own / "libcudnn.so.9", LD_LIBRARY_PATH=other)
@@ -107,11 +107,11 @@ def test_a_part_that_only_the_other_install_has(site, tmp_path):
         assert finding["details"]["winner"] == f"{other}/libcudnn_engines_extra.so.9"
 
 
-@pytest.mark.parametrize("kind", ["same release", "same files", "other major"])
+@pytest.mark.parametrize("kind", ["same release", "later release", "same files", "other major"])
 def test_a_second_cudnn_that_does_not_conflict(site, tmp_path, kind):
     own, other = cudnn_wheel(site), tmp_path / "lib"
-    if kind == "same release":
-        cudnn_install(other, "9.1.0")
+    if kind.endswith("release"):
+        cudnn_install(other, "9.1.0" if kind == "same release" else "9.10.2")
     elif kind == "same files":
         shutil.copytree(own, other)
     else:

@@ -176,7 +176,7 @@ def test_a_part_for_want_of_which_cudnn_aborts_is_told_first(major, part, ending
     assert (cured.status, cured.stderr) == (0, "")
 
 
-@pytest.mark.parametrize(("release", "codes"), [("9.10.2", ["mixed-libraries"]), ("9.1.0", [])])
+@pytest.mark.parametrize(("release", "codes"), [("9.0.0", ["mixed-libraries"]), ("9.1.0", []), ("9.10.2", [])])
 def test_a_split_family_is_told_at_the_load(release, codes, job, tmp_path):
     front, other = cudnn_install(tmp_path / "wheel", "9.1.0"), cudnn_install(tmp_path / "system", release)
     code = f"ctypes.CDLL('{front}/libcudnn.so.9'); ctypes.CDLL('{other}/libcudnn_graph.so.9'); os.abort()"

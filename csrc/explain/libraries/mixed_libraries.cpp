@@ -224,8 +224,23 @@ class Family {
     return one.size == other.size;  // comparing their contents would read gigabytes
   }
 
+  // libcudnn.so.9 only forwards its calls, so a later install can supply the parts, provided that it supplies them all.
+  [[nodiscard]] bool replaces_every_part(const std::string& main, const std::string& part) const {
+    if (soname_of(main) != "libcudnn.so.9" || !is_older(main, part)) return false;
+    const std::string home = disk_.home_of(part);
+    const auto is_from_elsewhere = [&](const std::string& path) {
+      return is_part(path) && disk_.home_of(path) != home;
+    };
+    if (std::ranges::any_of(members_, is_from_elsewhere)) return false;
+    Paths own = disk_.names_in(disk_.home_of(main));
+    std::erase_if(own,
+                  [](const std::string& name) { return !name.starts_with("libcudnn_") || !name.ends_with(".so.9"); });
+    return !own.empty() &&
+           std::ranges::all_of(own, [&](const std::string& name) { return disk_.exists(cat(home, '/', name)); });
+  }
+
   [[nodiscard]] std::optional<Conflict> compare(const std::string& main, const std::string& part) const {
-    if (disk_.home_of(main) == disk_.home_of(part)) return std::nullopt;
+    if (disk_.home_of(main) == disk_.home_of(part) || replaces_every_part(main, part)) return std::nullopt;
     std::string own = cat(disk_.home_of(main), '/', soname_of(part));
     if (!disk_.exists(own)) own.clear();
     if (!own.empty() && are_one_build(own, part)) return std::nullopt;
