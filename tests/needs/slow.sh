@@ -5,6 +5,7 @@ install_debian slurmctld slurmd slurm-client munge iproute2 logrotate prometheus
 install_conda python39 python=3.9 pip
 install_conda manylinux gxx_linux-64=13 sysroot_linux-64=2.28
 install_conda environment-modules environment-modules
+install_conda stub-12.4 --no-deps cuda-driver-dev_linux-64=12.4.127
 
 make_k2_environment() {
   "$GPUSHIM_TEST_TOOLS/python39/bin/python" -m venv "$1" && "$1/bin/pip" install -q k2==1.23.4 'numpy<2'
