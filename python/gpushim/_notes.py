@@ -148,7 +148,9 @@ def _related(error: Exception) -> list[Finding]:
     # The type's module may be all that tells of a GPU, as in cupy.cuda.memory.OutOfMemoryError.
     words = _words(f"{type(error).__module__} {type(error).__name__} {message}")
     events = [event for event in EVENTS if event.is_reported_in(words)]
-    return _about_cuda(words, events) if events or _is_cuda_error(words) or _library_that_failed(words) else []
+    if events or _is_cuda_error(words) or _library_that_failed(words) or _library_refused(words):
+        return _about_cuda(words, events)
+    return []
 
 
 def _words(text: str) -> str:
@@ -193,6 +195,11 @@ def _library_that_failed(words: str) -> str | None:
     if "unable to find an engine" in words:  # PyTorch, of cuDNN
         return "cudnn"
     return next(iter(_libraries_in(words)), None)
+
+
+def _library_refused(words: str) -> bool:
+    """Whether a framework objects to the release of one of NVIDIA's libraries."""
+    return bool(re.search(r"\b(?:incompatib|outdated|compiled (?:against|with))", words) and _libraries_in(words))
 
 
 def _asked_for(error: Exception, message: str) -> str | None:
@@ -246,9 +253,20 @@ def _about_cuda(words: str, events: list[Event]) -> list[Finding]:
         found = [each for each in printed if each.severity == "error" or each.code in RELEVANT_WARNINGS]
     wanted = exclusive.findings if exclusive else {code for event in events for code in event.findings}
     found += [each for each in notes if _explains(each, wanted, words)]
+    found += [_as_warning(each) for each in notes if _is_older_family_in(words, each)]
     if not any(each.severity == "error" for each in found) and (library := _library_that_failed(words)):
         found += [each for each in notes if _is_gap_in(library, each)]
     return found or [each for each in printed if each.code == "late-attach"]
+
+
+def _is_older_family_in(words: str, note: Finding) -> bool:
+    return note.code == "mixed-libraries" and note.details.get("family", "").lower() in _libraries_in(words)
+
+
+def _as_warning(note: Finding) -> Finding:
+    from dataclasses import replace
+
+    return replace(note, severity="warning", text="")
 
 
 def _kept_cuda_from_starting(finding: Finding) -> bool:

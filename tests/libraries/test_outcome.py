@@ -201,6 +201,24 @@ def test_an_older_cudnn_in_place_of_the_packages_own_is_named_if_the_job_fails(
     assert (str(own) in result.stderr, f"remove {other.parent} from" in result.stderr) == (is_named, is_named)
 
 
+@pytest.mark.parametrize(
+    ("message", "is_named"),
+    [("cuDNN version incompatibility: compiled against 8.3.2", True), ("Outdated cuBLAS installation", False)],
+)
+def test_an_exception_about_an_older_cudnn_gets_a_note(message, is_named, job, tmp_path):
+    own = library(tmp_path / "site/torch/lib/libcudnn.so.8", "long cudnnGetVersion(void) { return 8302; }")
+    user = library(own.with_name("libtorch_cuda.so"), links=[own], run_path="$ORIGIN")
+    other = library(tmp_path / "apps/libcudnn.so.8", "long cudnnGetVersion(void) { return 8003; }")
+    code = f"import gpushim; ctypes.CDLL({str(user)!r})"
+    variables = {"PYTHONPATH": on_python_path(tmp_path / "site"), "LD_LIBRARY_PATH": f"{other.parent}:{SELFTEST}"}
+    # Without CUDA, the job's failure alone would not have it named.
+    for start in ["", START_CUDA][: 1 + is_named]:
+        result = job(code, f"{start}raise RuntimeError({message!r})", **variables)
+        assert f"RuntimeError: {message}" in result.stderr
+        assert result.stderr.count(f"remove {other.parent} from") == is_named, result
+        assert ("warning[mixed-libraries]" in result.stderr) == is_named
+
+
 def test_a_program_that_never_calls_dlerror_is_explained_too(provider, tmp_path):
     program = executable(
         "#include <dlfcn.h>\nint main(int n, char** words) { return !dlopen(words[1], RTLD_NOW); }", "-ldl"

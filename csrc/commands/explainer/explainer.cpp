@@ -149,7 +149,13 @@ std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, cons
                             [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
                             // Only warnings: the job still runs, so it has not called a missing function.
                             [&](const LoadedLibraries& loaded) {
-                              return rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
+                              Findings found = rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
+                              // An older family matters only if the job's framework refuses it.
+                              for (Finding& older : rules::find_older_families(disk_, loaded.paths)) {
+                                older.severity = Severity::note;
+                                found.push_back(std::move(older));
+                              }
+                              return found;
                             }};
   return std::visit(rule_for, facts);
 }
