@@ -29,7 +29,7 @@ function gpushim.report()
   return setmetatable(report, readable)
 end
 
---- Raises an error if an `error` finding has arisen since the last check.
+--- Raises an error if an `error` finding or a failed launch has arisen since the last check.
 function gpushim.check()
   local texts = {}
   for i, finding in ipairs(native.check()) do texts[i] = finding.text end

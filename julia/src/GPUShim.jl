@@ -37,7 +37,7 @@ end
 """
     check()
 
-Throw a [`CheckError`](@ref) if an `error` finding has arisen since the last check.
+Throw a [`CheckError`](@ref) if an `error` finding or a failed launch has arisen since the last check.
 """
 function check()
     errors = ask(:gpushim_check)

@@ -68,7 +68,7 @@ def test_hot_functions_are_not_wrapped():
         cu.cuGetProcAddress(b"cuLaunchKernel", ctypes.byref(resolved), 12000, ctypes.c_uint64())
         hot = [resolved, cu.cuLaunchKernel, cu.cuMemcpyHtoD_v2, cu.cuMemAlloc_v2, cu.cuCtxSynchronize]
         libc = ctypes.CDLL(None)
-        show(*set(map(home, hot)), home(cu.cuInit), *map(home, [libc.malloc, libc.free, libc.dlopen, libc.sigaction]))
+        show(*set(map(home, hot)), home(cu.cuInit), *map(home, [libc.malloc, libc.free, libc.dlsym, libc.sigaction]))
     """
     hot, hooked, *of_libc = with_driver(code, preload=True).json()
     assert (hot, hooked, len(of_libc), "libgpushim.so" in of_libc) == ("libcuda.so.1", "libgpushim.so", 4, False)

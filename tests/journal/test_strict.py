@@ -131,34 +131,31 @@ def test_a_full_pipe_and_a_stuck_gil_do_not_keep_the_job_alive():
 
 
 @pytest.fixture
-def two_cudnns(tmp_path):
-    def install(folder, name, version, source, links=()):
-        file = library(tmp_path / folder / f"{name}.{version}", source, soname=name, links=links)
-        file.with_name(name).symlink_to(file.name)
-        return file
-
-    part = install("system", "libcudnn_graph.so.9", "1.0", defining("part"))
-    install("wheel", "libcudnn.so.9", "8.0", calling("part"), [part])
-    return {"LD_LIBRARY_PATH": f"{tmp_path}/wheel:{tmp_path}/system", "GPUSHIM_STRICT": "mixed-libraries"}
+def older_nccl(tmp_path):
+    """libapp.so calls a function that the NCCL on the path lacks. It loads, since it binds lazily."""
+    own = library(tmp_path / "wheel/libnccl.so.2", defining("ncclCommRegister"))
+    library(tmp_path / "wheel/libapp.so", calling("ncclCommRegister"), links=[own], run_path="$ORIGIN")
+    library(tmp_path / "system/libnccl.so.2", defining("ncclSend"))
+    return {"LD_LIBRARY_PATH": f"{tmp_path}/system:{tmp_path}/wheel", "GPUSHIM_STRICT": "mixed-libraries"}
 
 
 @pytest.mark.parametrize("call", ["training_step()", "threading.Thread(target=training_step).start()"])
-def test_the_programs_traceback_comes_before_the_exit(call, two_cudnns):
+def test_the_programs_traceback_comes_before_the_exit(call, older_nccl):
     code = f"""
-        import gpushim, ctypes, threading
-        ctypes.CDLL("libcudnn.so.9")
+        import gpushim, ctypes, os, threading
+        ctypes.CDLL(None).dlopen(b"libapp.so", os.RTLD_LAZY)
         def training_step(): raise RuntimeError("CUDA error: unknown error")
         {call}
     """
-    result = python(code, **two_cudnns)
+    result = python(code, **older_nccl)
     assert result.status == 86
     assert result.stderr.index("RuntimeError: CUDA error") < result.stderr.index("[mixed-libraries]")
     assert "Stack (" not in result.stderr
 
 
-def test_a_check_that_waits_to_be_asked_runs_at_the_exit(two_cudnns):
-    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print('done')"
-    mixed, sound = (python(code, name, preload=True, **two_cudnns) for name in ["libcudnn.so.9", "libcudnn_graph.so.9"])
+def test_a_check_that_waits_to_be_asked_runs_at_the_exit(older_nccl):
+    code = "import ctypes, os, sys; ctypes.CDLL(None).dlopen(sys.argv[1].encode(), os.RTLD_LAZY); print('done')"
+    mixed, sound = (python(code, name, preload=True, **older_nccl) for name in ["libapp.so", "libnccl.so.2"])
     assert (mixed.status, mixed.stdout, mixed.codes) == (86, "done\n", ["mixed-libraries"])
     assert (sound.status, sound.stderr) == (0, "")
 

@@ -53,6 +53,12 @@ def provider(tmp_path):
     return library(site / "runtime/libprovider.so", calling("solve"), links=[needed])
 
 
+def cudnn_8(folder, release):
+    file = library(folder / f"libcudnn.so.{release}", soname="libcudnn.so.8")
+    (folder / "libcudnn.so.8").symlink_to(file)
+    return folder / "libcudnn.so.8"
+
+
 def said(result):
     return [(finding["severity"], finding["code"]) for finding in result.loud]
 
@@ -192,10 +198,9 @@ def test_a_split_family_is_told_at_the_load(release, codes, job, tmp_path):
 def test_an_older_cudnn_in_place_of_the_packages_own_is_named_if_the_job_fails(
     release, ending, is_named, job, tmp_path
 ):
-    own = library(tmp_path / "site/torch/lib/libcudnn.so.8", "long cudnnGetVersion(void) { return 8302; }")
+    own = cudnn_8(tmp_path / "site/torch/lib", "8.3.2")
     user = library(own.with_name("libtorch_cuda.so"), links=[own], run_path="$ORIGIN")
-    other = library(tmp_path / f"apps/libcudnn.so.{release}", soname=own.name)
-    other.with_name(own.name).symlink_to(other)
+    other = cudnn_8(tmp_path / "apps", release)
     result = job(f"ctypes.CDLL({str(user)!r})", ending, LD_LIBRARY_PATH=f"{other.parent}:{SELFTEST}")
     assert said(result) == [("warning", "mixed-libraries")] * is_named, result
     assert (str(own) in result.stderr, f"remove {other.parent} from" in result.stderr) == (is_named, is_named)
@@ -206,9 +211,9 @@ def test_an_older_cudnn_in_place_of_the_packages_own_is_named_if_the_job_fails(
     [("cuDNN version incompatibility: compiled against 8.3.2", True), ("Outdated cuBLAS installation", False)],
 )
 def test_an_exception_about_an_older_cudnn_gets_a_note(message, is_named, job, tmp_path):
-    own = library(tmp_path / "site/torch/lib/libcudnn.so.8", "long cudnnGetVersion(void) { return 8302; }")
+    own = cudnn_8(tmp_path / "site/torch/lib", "8.3.2")
     user = library(own.with_name("libtorch_cuda.so"), links=[own], run_path="$ORIGIN")
-    other = library(tmp_path / "apps/libcudnn.so.8", "long cudnnGetVersion(void) { return 8003; }")
+    other = cudnn_8(tmp_path / "apps", "8.0.3")
     code = f"import gpushim; ctypes.CDLL({str(user)!r})"
     variables = {"PYTHONPATH": on_python_path(tmp_path / "site"), "LD_LIBRARY_PATH": f"{other.parent}:{SELFTEST}"}
     # Without CUDA, the job's failure alone would not have it named.
