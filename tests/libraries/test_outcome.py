@@ -101,6 +101,14 @@ def test_a_library_that_is_opened_by_name_is_not_blamed_on_ctypes(job, provider)
     assert (finding["summary"].startswith("the program needs"), "file" in finding["details"]) == (True, False)
 
 
+def test_a_helper_of_one_of_cudas_libraries_counts_as_that_library_does(job):
+    def dying_of(name):
+        return job(START_CUDA, f"probe({name!r}) or sys.exit(1)", LD_LIBRARY_PATH=SELFTEST)
+
+    assert said(dying_of("libnvrtc-builtins.so.77.1")) == [("error", "missing-library")]
+    assert (dying_of("libnccl-net.so").stderr, dying_of("libnvidia-absent.so.1").stderr) == ("", "")
+
+
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "{}['key']"])
 def test_a_job_that_fails_after_healthy_gpu_work_hears_nothing(ending, job, provider, tmp_path):
     parts = cudnn_install(tmp_path / "cudnn")
@@ -222,6 +230,12 @@ def test_an_exception_about_an_older_cudnn_gets_a_note(message, is_named, job, t
         assert f"RuntimeError: {message}" in result.stderr
         assert result.stderr.count(f"remove {other.parent} from") == is_named, result
         assert ("warning[mixed-libraries]" in result.stderr) == is_named
+
+
+def test_a_copy_without_the_version_in_its_name_does_not_excuse_a_failed_load(job, tmp_path):
+    folder = library(tmp_path / "site/torch/lib/libnvrtc-builtins.so").parent
+    code = "ctypes.CDLL(None).dlopen(b'libnvrtc-builtins.so.77.1', os.RTLD_NOW) or sys.exit(1)"
+    assert said(job(START_CUDA, code, LD_LIBRARY_PATH=f"{SELFTEST}:{folder}")) == [("error", "missing-library")]
 
 
 def test_a_program_that_never_calls_dlerror_is_explained_too(provider, tmp_path):

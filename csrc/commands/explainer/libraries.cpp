@@ -5,6 +5,7 @@
 #include "commands/load/libraries.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/libraries/outcome.h"
+#include "model/nvidia_libraries.h"
 #include "packages/real_disk.h"
 
 namespace gpushim::commands {
@@ -52,7 +53,8 @@ std::optional<rules::Complaint> complaint_about(Context& context, const FailedLo
   const std::string file = contains(load.name, "/") ? load.name : found_as(load.name);
   Paths missing = sys::is_file(file) ? trace(context, file).missing : Paths{load.name};
   // The name without its version is cuDNN's last resort.
-  if (file.empty() && !found_as(load.name.substr(0, load.name.find(".so")) + ".so").empty()) return std::nullopt;
+  const std::string unversioned = load.name.substr(0, load.name.find(".so")) + ".so";
+  if (file.empty() && is_main_cudnn(caller) && !found_as(unversioned).empty()) return std::nullopt;
   if (missing.empty()) return std::nullopt;
   return rules::Complaint{rules::Complaint::Kind::missing_library, "", missing[0]};
 }

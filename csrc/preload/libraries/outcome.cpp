@@ -31,7 +31,7 @@ std::string_view blamed_in(const FailedLoad& load) {
 }
 
 bool is_about(const FailedLoad& load, unsigned traits) {
-  return nvidia_soname(load.name).has(traits) || nvidia_soname(blamed_in(load)).has(traits);
+  return nvidia_library(load.name).has(traits) || nvidia_library(blamed_in(load)).has(traits);
 }
 
 bool is_about_driver(const FailedLoad& load) {
