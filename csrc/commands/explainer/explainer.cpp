@@ -1,5 +1,7 @@
 #include "commands/explainer/explainer.h"
 
+#include <system_error>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "commands/children/nvml.h"

@@ -51,8 +51,8 @@ class Family {
       if (is_part(winner) || disk_.route_to(winner, files_).variable.empty()) continue;
       // Some users open it by name, so any library's run path counts. Those that link it are named first.
       Paths users(files_.begin(), files_.end());
-      std::ranges::stable_partition(users,
-                                    [&](const auto& path) { return disk_.library(path).needs(soname_of(winner)); });
+      std::stable_partition(users.begin(), users.end(),
+                            [&](const auto& path) { return disk_.library(path).needs(soname_of(winner)); });
       for (const std::string& user : users) {
         const std::string own = own_copy(user, soname_of(winner));
         if (!own.empty() && !is_loaded(own) && is_older(winner, own) && conflicts().empty())

@@ -9,6 +9,7 @@
 #include "preload/caller.h"
 #include "preload/driver/state.h"
 #include "preload/explainer/client.h"
+#include "preload/explainer/seccomp.h"
 #include "preload/journal/journal.h"
 #include "preload/locate/owners.h"
 
