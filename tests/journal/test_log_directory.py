@@ -24,7 +24,7 @@ def test_a_dead_server_does_not_hang_the_job_and_is_told_of_once(tmp_path):
 
 def test_nor_a_strict_exit_or_a_forked_child(tmp_path):
     code = "cu.cuInit(0); show(os.waitstatus_to_exitcode(os.wait()[1])) if os.fork() else cu.cuInit(0); os._exit(0)"
-    assert served(code, tmp_path, GPUSHIM_STRICT="on")[0].json() == [86]
+    assert served(code, tmp_path, GPUSHIM_STRICT="fork-after-init")[0].json() == [86]
 
 
 def test_a_server_that_comes_back_gets_every_record_in_order_and_nothing_is_said(tmp_path):

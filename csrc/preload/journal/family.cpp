@@ -1,11 +1,13 @@
 #include "preload/journal/family.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 
 #include "preload/journal/output.h"
 
@@ -28,14 +30,23 @@ struct Family {
 
 constinit std::atomic<Family*> family{nullptr};
 
-}  // namespace
-
-void start_family() {
+// Not before it is needed, since shared memory adds a tenth to what the core costs a short process.
+void map_family() {
+  if (family != nullptr) return;
+  const int programs_errno = errno;
   void* memory = mmap(nullptr, sizeof(Family), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory != MAP_FAILED) family = static_cast<Family*>(memory);
+  Family* none = nullptr;
+  if (memory != MAP_FAILED && !family.compare_exchange_strong(none, static_cast<Family*>(memory)))
+    munmap(memory, sizeof(Family));
+  errno = programs_errno;
 }
 
+}  // namespace
+
+void start_family() { pthread_atfork(map_family, nullptr, nullptr); }
+
 bool claim(uint64_t key) {
+  map_family();
   if (family == nullptr) return true;
   for (auto& slot : family.load()->claims) {
     uint64_t found = 0;

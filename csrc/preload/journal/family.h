@@ -7,7 +7,7 @@
 
 namespace gpushim::journal {
 
-// Before any fork. If this fails, each process is on its own.
+// Before any fork. If the memory cannot be had, each process is on its own.
 void start_family();
 
 // False if this process or one of its family has claimed `key` before, which must not be 0.
