@@ -88,7 +88,7 @@ def test_an_error_at_a_new_context_names_its_gpu():
     ],
 )
 def test_a_failed_start_asks_nvml(fail, nvml, cause, said):
-    result = job("start() or use(1)", nvml, fail=fail, GPUSHIM_RETRY="1ms", STAND_IN_GPUS="90,90")
+    result = job("exit(start() or use(1))", nvml, fail=fail, GPUSHIM_RETRY="1ms", STAND_IN_GPUS="90,90")
     assert (result.findings[-1]["details"].get("cause"), said in result.stderr) == (cause, True), result.stderr
 
 
