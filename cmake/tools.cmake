@@ -21,8 +21,7 @@ set_target_properties(gpushim_command PROPERTIES OUTPUT_NAME gpushim)
 target_link_libraries(gpushim_command PRIVATE gpushim_tools)
 gpushim_self_contained(gpushim_command)
 
-add_library(stand_in_driver SHARED csrc/selftest/stand_in_driver.cpp csrc/selftest/stand_in_images.cpp
-            csrc/selftest/stand_in_dumps.cpp)
+add_library(stand_in_driver SHARED csrc/selftest/stand_in_driver.cpp csrc/selftest/stand_in_images.cpp)
 set_target_properties(stand_in_driver PROPERTIES PREFIX lib OUTPUT_NAME cuda SUFFIX .so.1)
 target_link_libraries(stand_in_driver PRIVATE gpushim_common)
 target_link_options(stand_in_driver PRIVATE LINKER:-Bsymbolic)  # as the real one is

@@ -91,7 +91,6 @@ class Conversation {
       if (!pipe || !input_) return errno;
       streams.push_back(pipe.writer->get());
     }
-    if (exchange_.passed_file >= 0) streams.push_back(exchange_.passed_file);
     fcntl(input_.writer->get(), F_SETFL, O_NONBLOCK);
     const int error = spawn(program, streams, SIGTERM, child_);
     outputs_.back().writer.reset();

@@ -27,10 +27,9 @@ int spawn(const Program& program, std::vector<int> streams, int signal_when_orph
 struct Exchange {
   std::chrono::milliseconds limit;
   Bytes input = {};  // for the child's stdin
-  // These get what the child writes to its descriptors from 1 up.
+  // These get what the child writes to its descriptors from 1 up. The next is for its result: one line, written
+  // last.
   std::vector<std::function<void(Bytes)>> outputs = {};
-  // The child's next descriptor is for its result: one line, written last. The one after that is this file, if any.
-  int passed_file = -1;
   // Called often while the child runs. It may throw.
   std::function<void()> heartbeat = [] {};
 };

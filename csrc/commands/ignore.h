@@ -18,7 +18,7 @@ class Ignored {
     return lists_[0].ignores(code, file) || lists_[1].ignores(code, file);
   }
   void lower_to_note(Finding& finding) const {
-    if (includes(finding.code, finding.detail("file"))) finding.severity = Severity::note;
+    if (includes(finding.code, source_file_of(finding.details))) finding.severity = Severity::note;
   }
 
  private:

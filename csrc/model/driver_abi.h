@@ -38,8 +38,7 @@ enum class LogLevel : int {};
 
 enum class LinkInput : int { cubin, ptx, fatbin, object, archive };
 enum class JitOption : int { error_log = 5, error_log_size = 6 };
-enum class Attribute : int { pci_bus = 33, major = 75, minor = 76, mps_enabled = 133 };
-enum class DumpSetting : int { on_fault = 1, on_request = 4, file_path = 5, pipe_path = 6, flags = 7 };
+enum class Attribute : int { major = 75, minor = 76 };
 
 using LogCallback = void (*)(void* data, LogLevel level, char* message, size_t length);
 
@@ -96,8 +95,6 @@ using cuDeviceGetUuid_v2 = Result(Uuid*, Ordinal);
 using cuDeviceGetAttribute = Result(int*, Attribute, Ordinal);
 using cuDevicePrimaryCtxGetState = Result(Ordinal, unsigned*, int*);
 using cuLogsRegisterCallback = Result(LogCallback, void*, LogHandle*);
-using cuCoredumpGetAttributeGlobal = Result(DumpSetting, void*, size_t*);
-using cuCoredumpSetAttributeGlobal = cuCoredumpGetAttributeGlobal;
 
 // For doctor's test of a GPU.
 using cuDeviceGet = Result(Ordinal*, int);

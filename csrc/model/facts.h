@@ -38,36 +38,9 @@ struct DeadContext {
   std::string call;
   driver::Result result;
   std::vector<driver::Device> devices;
-  GPUSHIM_MEMBERS(call, result, devices)
+  Frameworks frameworks = {};  // in the process
+  GPUSHIM_MEMBERS(call, result, devices, frameworks)
 };
-
-// The driver is aborting the process, under GPUSHIM_LOCATE.
-struct DriverAbort {
-  bool has_dump;  // which is passed as a file
-  std::vector<driver::Device> devices;
-  std::vector<std::optional<int>> buses;  // of each of those
-  GPUSHIM_MEMBERS(has_dump, devices, buses)
-};
-
-// Where the kernel that faulted came from.
-struct KernelOrigin {
-  std::string file;       // that holds it; empty if none is known to
-  std::string passed_by;  // for one from memory, the file that gave it to the driver
-  Frameworks frameworks;  // in the process
-  GPUSHIM_MEMBERS(file, passed_by, frameworks)
-};
-
-inline constexpr const char* how_to_find_kernel =
-    "run again with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel";
-
-// For an abort whose dump tells nothing.
-inline Finding aborted_by_fault(const std::string& evidence) {
-  return {"context-dead",
-          Severity::error,
-          "a GPU fault has ended this process's CUDA context, and the driver aborts the process",
-          how_to_find_kernel,
-          {{"evidence", evidence}}};
-}
 
 // The finding is about this file, whose package is wanted.
 struct OwnedFile {
@@ -101,8 +74,8 @@ struct LibraryTrouble {
   GPUSHIM_MEMBERS(outcome, executable, invoked_as, loaded, failed_loads)
 };
 
-using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext, DriverAbort,
-                              KernelOrigin, rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
+using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext,
+                              rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
 
 // One of those, encoded, since the core only keeps and sends them.
 struct Facts {
@@ -143,8 +116,7 @@ struct Envelope {
   GPUSHIM_MEMBERS(version, request)
 };
 
-// The explainer's descriptors.
+// The explainer's descriptor for its result.
 inline constexpr int explainers_result = 3;
-inline constexpr int explainers_dump = 4;
 
 }  // namespace gpushim

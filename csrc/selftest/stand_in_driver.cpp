@@ -5,7 +5,6 @@
 //                     A name covers all forms of its function; cuCtxCreate@1 is for device 1 alone.
 //   STAND_IN_GPUS     90,80: the devices' architectures (default 90)
 //   STAND_IN_VERSION  the driver's CUDA version (default 13000)
-//   STAND_IN_MPS      1: it is a client of MPS
 //   STAND_IN_SAVE     a file to which each image is written as it is compiled
 
 #include <unistd.h>
@@ -20,7 +19,6 @@
 #include "base/text.h"
 #include "model/driver_abi.h"
 #include "model/driver_errors.h"
-#include "selftest/stand_in_dumps.h"
 #include "selftest/stand_in_images.h"
 
 using namespace gpushim;
@@ -94,7 +92,7 @@ Result create_context(void** out, Ordinal device) {
   const Result result = ready() == success && out == nullptr ? invalid_value : check_device("cuCtxCreate", device);
   if (result != success) return result;
   *out = &contexts.at(static_cast<size_t>(device));
-  return stand_in::arm_new_context() ? success : operating_system;
+  return success;
 }
 
 Result create_current_context(void** out, Ordinal device) {
@@ -193,8 +191,6 @@ Result cuDeviceGetAttribute(int* out, abi::Attribute attribute, Ordinal device) 
   if (const Result result = check_device("cuDeviceGetAttribute", device)) return result;
   const int arch = gpus()[static_cast<size_t>(device)];
   *out = attribute == abi::Attribute::major ? arch / 10 : attribute == abi::Attribute::minor ? arch % 10 : 0;
-  if (attribute == abi::Attribute::pci_bus) *out = 0x10 + static_cast<int>(device);
-  if (attribute == abi::Attribute::mps_enabled) *out = number_or(environment("STAND_IN_MPS"), 0);
   return success;
 }
 

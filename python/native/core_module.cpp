@@ -2,9 +2,7 @@
 
 #include <dlfcn.h>
 #include <pybind11/pybind11.h>
-#include <unistd.h>
 
-#include <csignal>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,17 +48,6 @@ py::object take(const gpushim_value* root) {
   return convert(*root);
 }
 
-// With `locate`, a GPU fault aborts the process, so faulthandler is enabled to give a traceback. But not if SIGSEGV is
-// handled already: a JVM or Julia takes that signal in healthy runs, and faulthandler would call it fatal.
-py::object with_stacks_if_locating(py::object answer) {
-  struct sigaction action {};
-  if (answer.attr("get")("locate").is(py::bool_(true)) && sigaction(SIGSEGV, nullptr, &action) == 0 &&
-      action.sa_handler == SIG_DFL) {
-    py::module_::import("faulthandler").attr("enable")(STDERR_FILENO);
-  }
-  return answer;
-}
-
 // Loads the core, and returns the answer of gpushim_configure.
 py::object attach(const std::string& bundled_core) {
   // dlopen finds a core that is already loaded by its soname, whatever its path or release.
@@ -68,7 +55,7 @@ py::object attach(const std::string& bundled_core) {
   if (core == nullptr) core = dlopen(bundled_core.c_str(), RTLD_NOW);
   if (core == nullptr) throw py::import_error(dlerror());
   CORE(gpushim_api_version)();
-  return with_stacks_if_locating(take(CORE(gpushim_configure)(nullptr)));
+  return take(CORE(gpushim_configure)(nullptr));
 }
 
 // Its checks read files and ask NVML, which other threads need not wait for.
@@ -89,7 +76,7 @@ py::object configure(const py::list& names_and_values) {
     settings.push_back(text);
   }
   settings.push_back(nullptr);
-  return with_stacks_if_locating(take(CORE(gpushim_configure)(settings.data())));
+  return take(CORE(gpushim_configure)(settings.data()));
 }
 
 }  // namespace

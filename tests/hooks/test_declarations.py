@@ -32,7 +32,6 @@ TYPES = {
     "abi::LookupStatus": "CUdriverProcAddressQueryResult",
     "abi::LogLevel": "CUlogLevel",
     "abi::Attribute": "CUdevice_attribute",
-    "abi::DumpSetting": "CUcoredumpSettings",
     "nvml::Device": "nvmlDevice_t",
     "nvml::Process": "nvmlProcessInfo_v2_t",
     "nvml::Memory": "nvmlMemory_t",
@@ -67,13 +66,6 @@ FIELDS = {
     "nvml::FieldValue": {"id": "fieldId", "scope": "scopeId", "result": "nvmlReturn", "value": "value"},
 }
 CONSTANTS = {
-    "abi::Attribute::pci_bus": "CU_DEVICE_ATTRIBUTE_PCI_BUS_ID",
-    "abi::Attribute::mps_enabled": "CU_DEVICE_ATTRIBUTE_MPS_ENABLED",
-    "abi::DumpSetting::on_fault": "CU_COREDUMP_ENABLE_ON_EXCEPTION",
-    "abi::DumpSetting::on_request": "CU_COREDUMP_ENABLE_USER_TRIGGER",
-    "abi::DumpSetting::file_path": "CU_COREDUMP_FILE",
-    "abi::DumpSetting::pipe_path": "CU_COREDUMP_PIPE",
-    "abi::DumpSetting::flags": "CU_COREDUMP_GENERATION_FLAGS",
     "nvml::success": "NVML_SUCCESS",
     "nvml::not_supported": "NVML_ERROR_NOT_SUPPORTED",
     "nvml::no_permission": "NVML_ERROR_NO_PERMISSION",

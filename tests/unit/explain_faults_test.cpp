@@ -74,15 +74,17 @@ TEST(DeadContext, SilenceIsNotHealth) {
 
 TEST(KernelFault, ALibrarysKernelIsNotTheUsersToMend) {
   const Finding fault{"kernel-fault", Severity::error, "", "check its casts"};
-  const auto help = [&](const KernelOrigin& origin) { return with_advice_on_owner(fault, origin).help; };
+  const auto help = [&](const Fields& details, const Frameworks& loaded) {
+    return with_advice_on_owner({fault.code, fault.severity, "", fault.help, details}, loaded).help;
+  };
   const Frameworks jax{.jax = true};
-  EXPECT_EQ(help({"/app/libmine.so", "", jax}), fault.help);
-  EXPECT_EQ(help({"", "/env/_ctypes.so", jax}), fault.help);
-  EXPECT_EQ(help({}), fault.help);
-  EXPECT_TRUE(help({"/env/libtorch_cuda.so", "", {}}).starts_with("this is PyTorch's own kernel"));
-  EXPECT_TRUE(help({"/env/libcublas.so.12", "", jax}).starts_with("this is NVIDIA's own kernel"));
-  EXPECT_TRUE(help({"", "/env/xla_cuda_plugin.so", jax}).starts_with("this kernel comes from JAX"));
-  EXPECT_TRUE(help({"", "", jax}).starts_with("if this kernel comes from JAX"));
+  EXPECT_EQ(help({{"file", "/app/libmine.so"}}, jax), fault.help);
+  EXPECT_EQ(help({{"passed_by", "/env/_ctypes.so"}}, jax), fault.help);
+  EXPECT_EQ(help({}, {}), fault.help);
+  EXPECT_TRUE(help({{"file", "/env/libtorch_cuda.so"}}, {}).starts_with("this is PyTorch's own kernel"));
+  EXPECT_TRUE(help({{"file", "/env/libcublas.so.12"}}, jax).starts_with("this is NVIDIA's own kernel"));
+  EXPECT_TRUE(help({{"passed_by", "/env/xla_cuda_plugin.so"}}, jax).starts_with("this kernel comes from JAX"));
+  EXPECT_TRUE(help({}, jax).starts_with("if this kernel comes from JAX"));
 }
 
 TEST(MemoryHolders, TheAdviceIsForTheJobsFramework) {

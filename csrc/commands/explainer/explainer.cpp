@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "commands/children/nvml.h"
 #include "commands/explainer/libraries.h"
-#include "commands/locate/request.h"
-#include "commands/locate/wording.h"
 #include "explain/faults/memory_holders.h"
 #include "explain/images/advice.h"
 #include "explain/libraries/mixed_libraries.h"
@@ -53,15 +51,6 @@ HostState with_unusable_libcuda(HostState host, const AbsentDriver& absent) {
   return host;
 }
 
-// A dump numbers the GPUs in its own way, but has their buses.
-std::vector<driver::Device> devices_on_bus(const DriverAbort& abort, int bus) {
-  std::vector<driver::Device> matching;
-  for (size_t i = 0; i < abort.devices.size(); ++i) {
-    if (abort.buses.at(i) == bus) matching.push_back(abort.devices[i]);
-  }
-  return matching.empty() ? abort.devices : matching;
-}
-
 }  // namespace
 
 HostState Explainer::read_host(const FailedStart& failure) {
@@ -96,18 +85,9 @@ sys::GpuStates Explainer::states_of(std::span<const driver::Device> devices) {
   return uuids.empty() ? sys::GpuStates() : ask_nvml(uuids);
 }
 
-std::vector<Finding> Explainer::read_dump(const DriverAbort& abort) {
-  const dump::Reading reading =
-      abort.has_dump ? dump::read_file(cat("/proc/self/fd/", explainers_dump)) : dump::Reading();
-  // The surest fault comes first. The others are usually the same bug in other warps.
-  const auto devices = reading.faults.empty() ? abort.devices : devices_on_bus(abort, reading.faults[0].pci_bus);
-  const rules::FaultedGpu gpu = rules::choose_faulted_gpu(devices, states_of(devices));
-  if (!reading.faults.empty()) return {dump::kernel_fault(reading.faults[0], gpu)};
-  if (!gpu.health.troubles.empty()) return {hardware_fault_of(gpu, "")};
-  if (!abort.has_dump) return {};  // the driver has other reasons to abort
-  return {with_gpu(reading.error ? aborted_by_fault("its core dump could not be read: " + *reading.error)
-                                 : dump::ended_on_request(reading),
-                   gpu)};
+Finding Explainer::with_package(Finding finding, const std::string& file) {
+  if (!file.empty()) set_field(finding.details, {"package", disk_.package_of(file)});
+  return finding;
 }
 
 std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, const AnyFacts& facts) {
@@ -130,24 +110,14 @@ std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, cons
                               return {rules::with_memory_holders(plain.value(), full, states_of(full.devices), job_)};
                             },
                             [&](const DeadContext& dead) -> Findings {
-                              return {rules::explain_dead_context(plain.value(), dead, states_of(dead.devices))};
-                            },
-                            [&](const DriverAbort& abort) { return read_dump(abort); },
-                            [&](const KernelOrigin& origin) -> Findings {
-                              Finding finding = plain.value();
-                              if (!origin.file.empty())
-                                set_field(finding.details, {"package", disk_.package_of(origin.file)});
-                              return {rules::with_advice_on_owner(finding, origin)};
+                              const Finding owned = with_package(plain.value(), plain->detail("file"));
+                              return {rules::explain_dead_context(owned, dead, states_of(dead.devices))};
                             },
                             [&](rules::UnfitCode code) -> Findings {
                               if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
                               return {with_advice(plain.value(), code)};
                             },
-                            [&](const OwnedFile& file) -> Findings {
-                              Finding finding = plain.value();
-                              set_field(finding.details, {"package", disk_.package_of(file.path)});
-                              return {finding};
-                            },
+                            [&](const OwnedFile& file) -> Findings { return {with_package(plain.value(), file.path)}; },
                             [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
                             // Only warnings: the job still runs, so it has not called a missing function.
                             [&](const LoadedLibraries& loaded) {

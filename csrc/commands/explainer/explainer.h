@@ -30,7 +30,7 @@ class Explainer {
   HostState read_host(const FailedStart& failure);
   sys::GpuStates ask_nvml(const Paths& uuids);
   sys::GpuStates states_of(std::span<const driver::Device> devices);
-  std::vector<Finding> read_dump(const DriverAbort& abort);
+  Finding with_package(Finding finding, const std::string& file);
 
   Context& context_;
   pid_t job_;

@@ -4,11 +4,11 @@
 #include <array>
 #include <cstdio>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "base/usage_error.h"
 #include "commands/children/child.h"
 #include "commands/cli/output.h"
-#include "commands/locate/request.h"
 #include "commands/locate/wording.h"
 #include "formats/dump/dump.h"
 
@@ -38,37 +38,13 @@ int show_reading(const Output& output, const dump::Reading& reading, bool was_re
   return exit_status(has_error(findings), /*judged_all=*/true);
 }
 
-// Nothing for a dump's path.
-std::optional<int> pid_named(const std::string& word) {
-  std::string_view rest = trim(word);
-  const auto number = take_number(rest);
-  return rest.empty() && !sys::has_entry(word) ? number : std::nullopt;
-}
-
-void confirm_ending(const std::string& process) {
-  if (isatty(STDIN_FILENO) == 0) throw UsageError(cat("taking a dump ends ", process, "; add --yes to go ahead"));
-  std::fprintf(stderr, "Taking a dump ends %s. Go ahead? [y/N] ", process.c_str());
-  std::array<char, 64> line{};
-  const std::string reply = std::fgets(line.data(), line.size(), stdin) != nullptr ? lower(trim(line.data())) : "";
-  if (reply != "y" && reply != "yes") throw UsageError("the process was left running");
-}
-
 int locate(Context& /*context*/, const Arguments& arguments) {
-  const Output output(arguments);
-  const double timeout = checked_timeout(arguments.seconds("timeout", 60));
-  std::string subject = arguments.all()[0];
-  dump::Reading reading;
-  const auto pid = pid_named(subject);
-  if (pid) {
-    const dump::ArmedProcess process(*pid);
-    if (!arguments.has("yes")) confirm_ending(process.label());
-    reading = process.take_dump(timeout);
-    subject = "the dump of " + process.label();
-  } else {
-    reading = dump::read_file(subject);
-  }
-  if (reading.error) throw UsageError(cat(subject, ": ", *reading.error));
-  return show_reading(output, reading, pid.has_value());
+  const std::string path = arguments.all()[0];
+  const sys::MappedFile file(path);
+  const dump::Reading reading =
+      file.error() ? dump::Reading{{}, {}, file.error()} : dump::read(file.bytes(), sys::release_pages);
+  if (reading.error) throw UsageError(cat(path, ": ", *reading.error));
+  return show_reading(Output(arguments), reading, false);
 }
 
 }  // namespace
@@ -80,11 +56,7 @@ Command locate_command() {
           .words = "DUMP|PID",
           .least_words = 1,
           .most_words = 1,
-          .flags = with_output_flags({{"yes", "", "end the process without asking"},
-                                      {"timeout", "SECONDS", "the wait for a process's dump (60)"}}),
-          .epilogue =
-              "The process must run with GPUSHIM_LOCATE=on, and taking its dump ends it. The exit status is 1 "
-              "if the dump records a fault, and 2 if there is none to read."};
+          .flags = with_output_flags({})};
 }
 
 }  // namespace gpushim::commands

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "explain/faults/dead_context.h"
 #include "formats/image/kernel_name.h"
 
 namespace gpushim::dump {
@@ -175,15 +176,14 @@ void add_kernel_lines(std::vector<std::string>& lines, const RunningKernel& kern
 
 }  // namespace
 
-Finding kernel_fault(const Site& site, const std::optional<rules::FaultedGpu>& known) {
-  const rules::FaultedGpu gpu = known.value_or(rules::FaultedGpu{gpu_label(site), {}, {}});
+Finding kernel_fault(const Site& site) {
+  const rules::FaultedGpu gpu{gpu_label(site), {}, {}};
   if (site.exception == uncorrectable_in_cluster) {
     Finding fault = hardware_fault_of(gpu, "an uncorrectable error in shared memory");
     fault.details.push_back({"pci_bus", site.pci_bus});
     return fault;
   }
   const FaultKind* kind = kind_of(site.exception);
-  if (kind == nullptr && !gpu.health.troubles.empty()) return hardware_fault_of(gpu, "");
   const std::string other = site.exception == unknown_exception ? "faulted" : cat("raised exception ", site.exception);
   std::string help = kind != nullptr ? kind->advice : "compute-sanitizer or cuda-gdb may say more";
   if (site.place.source.empty() && !site.place.kernel.empty()) help += "; for the line, build it with nvcc -lineinfo";
@@ -194,22 +194,12 @@ Finding kernel_fault(const Site& site, const std::optional<rules::FaultedGpu>& k
                                  {"exception", site.exception},
                                  {"gpu", gpu.label},
                                  {"pci_bus", site.pci_bus}});
-  return with_gpu({"kernel-fault", Severity::error,
-                   cat(culprit_of(site.place), ' ', kind != nullptr ? kind->deed : other, " on ", gpu.label),
-                   std::move(help), std::move(details), cat(site.device, ' ', site.exception, ' ', site.place.pc)},
-                  gpu);
-}
-
-Finding ended_on_request(const Reading& reading) {
-  Finding finding{"context-dead", Severity::error,
-                  "the driver took a core dump that records no fault, and aborts this process",
-                  "nothing, if someone ran `gpushim locate` on this process"};
-  if (reading.running.empty()) return finding;
-  const Fields busiest = site_fields(*by_kernel(reading.running)[0].sites[0]);
-  for (const char* name : {"kernel", "kernel_symbol", "source"})
-    finding.details.push_back({name, field(busiest, name)});
-  finding.details.push_back({"evidence", "that kernel was running"});
-  return finding;
+  return {"kernel-fault",
+          Severity::error,
+          cat(culprit_of(site.place), ' ', kind != nullptr ? kind->deed : other, " on ", gpu.label),
+          std::move(help),
+          std::move(details),
+          cat(site.device, ' ', site.exception, ' ', site.place.pc)};
 }
 
 std::string running_text(const Reading& reading) {

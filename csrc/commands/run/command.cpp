@@ -11,6 +11,7 @@
 #include "commands/children/child.h"
 #include "commands/cli/output.h"
 #include "commands/run/allocator_choice.h"
+#include "commands/run/dump_settings.h"
 #include "model/options/options.h"
 
 namespace gpushim::commands {
@@ -19,14 +20,6 @@ namespace {
 Options options_in_environment() {
   std::vector<Finding> problems;  // the job reports them
   return read_options(sys::copy_environment().value_or(""), problems);
-}
-
-// Only Python itself: a JVM or Julia that embeds it handles SIGSEGV in healthy runs, and faulthandler would kill it.
-bool runs_python(const std::string& program) {
-  const sys::MappedFile file(contains(program, "/") ? program : find_program(program));
-  const Bytes script = file.bytes();
-  return file_name(program).starts_with("python") ||
-         (script.starts_with("#!") && contains(script.substr(0, script.find('\n')), "python"));
 }
 
 int run_with_core(Context& context, const Arguments& arguments) {
@@ -52,10 +45,9 @@ int run_with_core(Context& context, const Arguments& arguments) {
     heal.parse(options, "allocator," + value);
     value = heal.show(options);
   }
+  if (const auto directory = arguments.last("dump")) variables.merge(dump_variables(*directory));
   variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  // Under --locate a GPU fault aborts the process without a traceback, so have Python print its stacks.
-  if (options_in_environment().locate && runs_python(command[0])) setenv("PYTHONFAULTHANDLER", "1", 0);
   become(command);
 }
 
@@ -85,6 +77,9 @@ Command run_command() {
   command.flags.push_back(
       {"allocator", "NAME|PATH",
        "use jemalloc, tcmalloc, mimalloc, glibc or this library throughout; implies --heal allocator"});
+  command.flags.push_back(
+      {"dump", "DIR",
+       "have the driver write a light core dump there at a GPU fault, and abort; for a GPU of your own"});
   command.epilogue = "After a bare --strict, --heal or --locate, the -- is needed.";
   command.flags_end_at_first_word = true;
   return command;

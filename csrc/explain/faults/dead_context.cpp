@@ -52,16 +52,14 @@ Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what) {
 Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::GpuStates& states) {
   const FaultedGpu gpu = choose_faulted_gpu(dead.devices, states, dead.result == driver::ecc_error);
   if (!driver::means_hardware(dead.result) && (gpu.health.troubles.empty() || driver::means_kernel_erred(dead.result)))
-    return with_gpu(std::move(plain), gpu);
+    return with_gpu(plain.code == "kernel-fault" ? with_advice_on_owner(plain, dead.frameworks) : plain, gpu);
   Finding fault = hardware_fault_of(gpu, cat(dead.call, " failed with ", driver::describe(dead.result)));
   fault.details.insert(fault.details.end(), {{"call", dead.call}, {"error", dead.result}});
   return fault;
 }
 
-Finding with_advice_on_owner(Finding kernel_fault, const KernelOrigin& origin) {
-  // A GPU in trouble comes first in the help.
-  if (!kernel_fault.detail("troubles").empty()) return kernel_fault;
-  const std::string& source = origin.file.empty() ? origin.passed_by : origin.file;
+Finding with_advice_on_owner(Finding kernel_fault, const Frameworks& loaded) {
+  const std::string source = source_file_of(kernel_fault.details);
   const Builder builder = builder_of(source, {});
   const bool is_pytorch = builder == Builder::pytorch;
   Frameworks of_source;
@@ -72,11 +70,9 @@ Finding with_advice_on_owner(Finding kernel_fault, const KernelOrigin& origin) {
   if (of_source.jax) {
     kernel_fault.help = cat("this kernel comes from JAX, so ", check_jax);
   } else if (builder == Builder::nvidia || is_pytorch) {
-    kernel_fault.help =
-        cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
-            " own kernel, so first check what it was given: indices, sizes, and memory that was freed",
-            is_pytorch && kernel_fault.detail("source").empty() ? "; its line needs a build with nvcc -lineinfo" : "");
-  } else if (source.empty() && origin.frameworks.jax && !origin.frameworks.pytorch) {
+    kernel_fault.help = cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
+                            " own kernel, so first check what it was given: indices, sizes, and memory that was freed");
+  } else if (source.empty() && loaded.jax && !loaded.pytorch) {
     kernel_fault.help = cat("if this kernel comes from JAX, ", check_jax);
   }
   return kernel_fault;

@@ -31,6 +31,6 @@ Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what);
 Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::GpuStates& states);
 
 // The users of PyTorch's, JAX's and NVIDIA's kernels cannot mend them, and seldom need to.
-Finding with_advice_on_owner(Finding kernel_fault, const KernelOrigin& origin);
+Finding with_advice_on_owner(Finding kernel_fault, const Frameworks& loaded);
 
 }  // namespace gpushim::rules

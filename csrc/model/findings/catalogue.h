@@ -165,15 +165,21 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"context-dead", "a GPU fault has ended this process's CUDA context",
      "After an illegal access, a failed device assertion or a hardware error, every later CUDA call in the process "
      "fails with the same code. Only a new process recovers.\n"
-     "Run again with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel. With "
+     "Run again with GPUSHIM_LOCATE=on, which names the kernel and the line that launched it. With "
      "GPUSHIM_STRICT=context-dead a server exits with status 86, so that its "
      "supervisor restarts it."},
     {"kernel-fault", "a kernel faulted on the GPU",
-     "The driver's core dump shows which kernel used a bad address, failed an assertion or the like. The error that "
-     "the program sees comes from a later call, which is innocent.\n"
-     "The source line is there if the kernel was built with nvcc -lineinfo, which does not slow it; Triton's kernels "
-     "have it already. A library's kernel usually faults because of what it was given, such as an index out of range "
-     "or memory that was freed. `gpushim locate DUMP` reads a dump that you already have."},
+     "A kernel used a bad address, failed an assertion or the like. The error that the program sees comes from a later "
+     "call, which is innocent. GPUSHIM_LOCATE=on records each launch, and names the one that did not finish, with the "
+     "line of Python that made it. If several were running, on several streams or in a CUDA graph, it lists them all.\n"
+     "A library's kernel usually faults because of what it was given, such as an index out of range or memory that "
+     "was freed. For the line inside a kernel of your own, build it with nvcc -lineinfo, run under `gpushim run --dump "
+     "DIR` on a GPU that nothing else is using, and then run `gpushim locate DIR`."},
+    {"kernel-stalled", "a stream has made no progress for a minute, or a process has stopped launching",
+     "With GPUSHIM_LOCATE=on and a log, each process logs such a wait and its end. It is only a note, since long "
+     "kernels, evaluation and checkpoints make healthy jobs wait too.\n"
+     "After a hang, `gpushim report` groups the ranks by what they were waiting in, and names the one that did not "
+     "arrive. While the job still runs, `gpushim locate --all` shows the same for one node."},
     {"hardware-fault", "the GPU itself is at fault",
      "The driver reported an ECC, NVLink or other hardware error, or NVML says that the GPU is lost, needs a reset or "
      "has bad memory. No change to the program cures that.\n"

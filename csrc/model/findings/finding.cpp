@@ -72,6 +72,10 @@ std::optional<Severity> severity_named(std::string_view name) {
   return static_cast<Severity>(found - severity_names.begin());
 }
 
+std::string source_file_of(const Value& details) {
+  return details[details["file"].is_null() ? "passed_by" : "file"].text();
+}
+
 Fields to_record(const Finding& finding, int64_t count) {
   Fields record = {{"schema", schema},           {"code", finding.code.name()}, {"severity", name_of(finding.severity)},
                    {"summary", finding.summary}, {"help", finding.help},        {"count", count}};

@@ -32,6 +32,10 @@ struct Finding {
   [[nodiscard]] std::string detail(std::string_view name) const { return field(details, name).text(); }
 };
 
+// The file that a finding is about, or for code from memory the one that gave it to the driver. GPUSHIM_IGNORE's globs
+// are matched against it.
+std::string source_file_of(const Value& details);
+
 // The JSON form, stamped with the time and this process's identity.
 Fields to_record(const Finding& finding, int64_t count = 1);
 

@@ -190,7 +190,7 @@ constexpr auto table = std::to_array<OptionSpec>({
     {"retry", "GPUSHIM_RETRY", "longest wait, in all, until CUDA works again (default 5s); 0 never retries",
      parse_retry, [](const Options& options) { return cat(options.retry.count(), "ms"); }},
     {"heal", "GPUSHIM_HEAL", "repairs that are allowed: allocator, ptx, or on for all", parse_heal, show_heal, true},
-    {"locate", "GPUSHIM_LOCATE", "on: name the kernel behind a GPU fault, which then ends the process", parse_locate,
+    {"locate", "GPUSHIM_LOCATE", "on: name the kernel and the line behind a GPU fault or a hang", parse_locate,
      [](const Options& options) -> std::string { return options.locate ? "on" : "off"; }},
     {"strict", "GPUSHIM_STRICT", "exit with status 86 at the first error, or at the first finding of these codes",
      parse_strict, show_strict, true},

@@ -8,7 +8,6 @@
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
-#include "preload/driver/dumps.h"
 #include "preload/driver/hooks.h"
 #include "preload/driver/progress.h"
 #include "preload/driver/queries.h"
@@ -65,7 +64,6 @@ void attach(const loader::Load& load, const loader::Object& driver) {
   forget_devices();
 
   find_queries(driver.elf);
-  find_dump_functions(driver.elf);
   set_driver_range(driver.elf.start(), driver.elf.end());
   attached_at_start_up = driver.at_start_up;
   attached = driver.map;

@@ -18,7 +18,6 @@
 //   progress, state     follow and remember how far the program has got
 //   queries, devices    gpushim's own questions to the driver, which bypass the wrappers
 //   log                 parses the driver's error log
-//   dumps, abort        the driver's core dump at a GPU fault
 #pragma once
 
 #include "preload/loader/load_hook.h"

@@ -49,11 +49,6 @@ struct ImageLoad {
 
 class Listener {
  public:
-  // Only under GPUSHIM_LOCATE: the host is about to create or retain a context.
-  virtual void context_coming(const Call& /*call*/) const {}
-  // Only once dumps are armed, and on any thread. Set `status` to exit with it, and not die of SIGABRT.
-  virtual void aborting(std::optional<int>& /*status*/) const {}
-
   // A step of starting CUDA has succeeded: cuInit, or creating a context or a stream.
   virtual void started(const Call& /*call*/) const {}
   // Once for each GPU on which the host has a context, even one from before gpushim arrived.

@@ -66,7 +66,6 @@ struct Step {
   static Result handle(Call call, Result (*original)(Args...), Args... args) {
     call.stage = stage;
     if (const auto device = pick<Ordinal>(args...)) call.device = static_cast<int>(*device);
-    if (stage == Stage::context && options().locate) shielded([&] { tell(&Listener::context_coming, call); });
     Result result = original(args...);
     finish_step(call, result, [&] {
       // After two failures of some kinds, cuInit returns CUDA_ERROR_INVALID_VALUE. Keep the real error for the host.

@@ -64,7 +64,7 @@ Question question_about(const Finding& plain, Facts facts) {
   return {Value(to_message(plain)).json(), std::move(facts)};
 }
 
-Answers ask(std::vector<Question> questions, int dump) {
+Answers ask(std::vector<Question> questions) {
   const std::string command = sys::find_command(loader::core_path());
   if (command.empty()) return {"the `gpushim` command is not installed with this libgpushim.so"};
   if (Error risk = risk_of_starting_child()) return {risk};
@@ -77,7 +77,7 @@ Answers ask(std::vector<Question> questions, int dump) {
   constexpr size_t max_complaint = 500;
   std::string complaint;
   const auto keep = [&](Bytes text) { complaint += text.substr(0, max_complaint - complaint.size()); };
-  const sys::Reply reply = sys::run_exchange(program, {deadline, input, {keep, keep}, dump});
+  const sys::Reply reply = sys::run_exchange(program, {deadline, input, {keep, keep}});
 
   if (reply.error != 0) return {cat(command, " cannot be started: ", sys::error_text(reply.error))};
   if (reply.is_late) {

@@ -16,7 +16,7 @@ struct Answers {
 Question question_about(const Finding& plain, Facts facts);
 
 // The job gets a SIGCHLD, so do not ask about a note unless somebody wants to see it. Never ask from a signal handler.
-Answers ask(std::vector<Question> questions, int dump = -1);
+Answers ask(std::vector<Question> questions);
 
 // `plain` as the explainer words it, or else with the reason why it could not.
 Finding explained(Finding plain, const Question& question);

@@ -18,6 +18,9 @@ namespace {
 
 using driver::Result;
 
+constexpr const char* how_to_find_kernel =
+    "to learn the kernel and your line, run again with GPUSHIM_LOCATE=on (`gpushim run --locate`)";
+
 // The driver gives its reason in the line before the code.
 struct LastLine {
   pthread_t thread;

@@ -113,23 +113,22 @@ void release_gil_if_held() {
   if (holder != nullptr && own != nullptr && holder() == own) host_symbol<void*()>("PyEval_SaveThread")();
 }
 
-void flush_python(bool all_files, bool keeps_gil) {
+void flush_python(bool all_files) {
   const pthread_t shown_thread = options().print && !options().json ? pthread_self() : 0;
   const std::string code = cat("thread, all_files = ", shown_thread, ", ", all_files ? 1 : 0, python_last_steps);
-  run_within(wait_for_python, [code, keeps_gil] {
+  run_within(wait_for_python, [code] {
     constexpr int statements = 257;  // Py_file_input
-    const int state = host_symbol<int()>("PyGILState_Ensure")();
+    host_symbol<int()>("PyGILState_Ensure")();
     // With globals of its own, since the program's may hide names such as `type`.
     void* globals = host_symbol<void*()>("PyDict_New")();
     host_symbol<void*(const char*, int, void*, void*, void*)>("PyRun_StringFlags")(code.c_str(), statements, globals,
                                                                                    globals, nullptr);
-    if (!keeps_gil) host_symbol<void(int)>("PyGILState_Release")(state);
   });
 }
 
 }  // namespace
 
-void flush_host_output(bool handlers_follow) {
+void flush_host_output() {
   const bool has_python = python_is_running();
   if (has_python) release_gil_if_held();
   if (flushing_in.exchange(getpid()) == getpid()) {
@@ -139,7 +138,7 @@ void flush_host_output(bool handlers_follow) {
   // A forked child has copies of its parent's buffers, which would be written to the parent's files twice.
   const bool all_files = !is_forked_child();
   // Each on a thread of its own, as any may wait for ever: for a lock, or for room in a pipe.
-  if (has_python) contained([&] { flush_python(all_files, !handlers_follow); });
+  if (has_python) contained([&] { flush_python(all_files); });
   for (auto* const flush : {flush_c_streams, flush_cxx_streams, flush_fortran_units}) {
     contained([&] { run_within(wait_for_runtime, [=] { flush(all_files); }); });
   }

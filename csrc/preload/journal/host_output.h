@@ -7,7 +7,7 @@ namespace gpushim::journal {
 
 // Flushes Python's files, C's streams, std::cout and Fortran's units, and shows where this thread is in Python. It
 // takes a few seconds at most, whatever locks other threads hold. The process must end next. Python's GIL is kept from
-// the program until then, unless `handlers_follow`, since the program's crash handlers may need it.
-void flush_host_output(bool handlers_follow);
+// the program until then.
+void flush_host_output();
 
 }  // namespace gpushim::journal

@@ -186,13 +186,8 @@ void finish_writing() {
   contained([] { finish_printing(); });
 }
 
-// What the glob of GPUSHIM_IGNORE is matched against.
-std::string file_to_ignore_by(const Value& details) {
-  return details[details["file"].is_null() ? "passed_by" : "file"].text();
-}
-
 Entry entry_for(Code code, const std::string& cause, Finding finding) {
-  const bool ignored = options().ignores(finding.code, file_to_ignore_by(finding.details));
+  const bool ignored = options().ignores(finding.code, source_file_of(finding.details));
   if (ignored) finding.severity = Severity::note;
   if (finding.help.empty()) {
     finding.help =
@@ -329,14 +324,10 @@ void finish(int status) {
   if (status != 0 && explainer::was_held_back()) explain_failed_job();
 }
 
-void prepare_strict_exit(bool handlers_follow) {
+void exit_strictly() {
   exiting_strictly = getpid();
   finish_writing();
-  flush_host_output(handlers_follow);
-}
-
-void exit_strictly() {
-  prepare_strict_exit(false);
+  flush_host_output();
   // Not _exit, in which ThreadSanitizer would put a status of its own.
   for (;;) syscall(SYS_exit_group, strict_exit_status);
 }
@@ -408,7 +399,7 @@ bool repeat(Code code, const std::string& cause, Severity severity) {
   // record().
   if (known == nullptr || is_fatal(*known)) return false;
   const bool ignored =
-      known->ignored && options().ignores(known->shown_code, file_to_ignore_by(field(known->record, "details")));
+      known->ignored && options().ignores(known->shown_code, source_file_of(field(known->record, "details")));
   if (known->severity < severity && !ignored) return false;
   count_again(*known);
   return true;

@@ -21,9 +21,7 @@ void watch_exit();
 void begin_exit(bool failed);
 // Sees to what is unfinished, as the program exits with `status`.
 void finish(int status);
-// Writes out that text and the program's own buffers. The process must end next, perhaps by way of its crash
-// handlers.
-void prepare_strict_exit(bool handlers_follow);
+// Writes out that text and the program's own buffers, and ends the process.
 [[noreturn]] void exit_strictly();
 
 // Stores a finding, and prints and logs it if its cause is new or has become more severe. Under GPUSHIM_STRICT it may
