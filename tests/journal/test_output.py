@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support.process import SELFTEST, STAND_IN, environment, python, read_logs, run
-from support.stand_in import with_driver
+from support.stand_in import PRELUDE, with_driver
 
 ONCE = "cuInit=999x1"  # one warning
 BROKEN = "cuInit=803"  # one error
@@ -200,6 +200,35 @@ def test_workers_with_files_of_their_own_each_print(tmp_path):
         in_workers("file = open(str(worker), 'a'); os.dup2(file.fileno(), 2); start()"), fail=BROKEN, cwd=tmp_path
     )
     assert [file.read_text().count("gpushim:") for file in tmp_path.iterdir()] == [1] * 8
+
+
+def spawned(count):
+    """Code that starts `workers`, and waits until each has met the fault. They live until their stdin is closed."""
+    worker = f"{PRELUDE}start(); print(flush=True); sys.stdin.read()"
+    return f"""
+import subprocess
+pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+ranks = [{{**os.environ, "RANK": str(rank)}} for rank in range({count})]
+workers = [subprocess.Popen([sys.executable, "-c", {worker!r}], env=each, **pipes) for each in ranks]
+for each in workers: each.stdout.readline()
+"""
+
+
+def test_spawned_ranks_print_a_cause_once_and_each_logs_it():
+    result = with_driver(spawned(4) + "for each in workers: each.communicate()", fail=BROKEN)
+    assert (result.stderr.count("gpushim:"), result.codes) == (1, ["driver-mismatch"] * 4)
+
+
+def test_a_run_that_starts_later_prints_it_while_the_first_still_lives():
+    code = spawned(1) + "first = workers; time.sleep(0.05)" + spawned(1)
+    result = with_driver(code + "for each in first + workers: each.communicate()", fail=BROKEN)
+    assert result.stderr.count("gpushim:") == 2
+
+
+def test_printing_costs_the_program_no_descriptor():
+    code = "def files(): return os.listdir('/proc/self/fd')\nbefore = files(); start(); show(files() == before)"
+    result = with_driver(code, fail=BROKEN, GPUSHIM_LOG=None)
+    assert (result.json(), result.stderr.count("gpushim:")) == ([True], 1)
 
 
 def test_a_later_run_from_the_same_shell_prints_it_again():

@@ -355,7 +355,8 @@ void print_stored(Code code, const std::string& cause) {
   print_record(code, cause, record);
 }
 
-void record_probe(const Finding& finding, Facts facts) {
+void record_failure(const Finding& finding, Facts facts, bool is_probe) {
+  if (!is_probe) return record(finding, std::move(facts));
   const Question question = explainer::question_about(finding, facts);
   store.lock()->probes.push_back({finding.code, finding.cause, question});
   post_to_parent(wire::encode(question));
@@ -367,7 +368,8 @@ void record_probe(const Finding& finding, Facts facts) {
   record(std::move(note), std::move(facts));
 }
 
-bool repeat_probe(Code code, const std::string& cause) {
+bool repeat_failure(Code code, const std::string& cause, Severity severity, bool is_probe) {
+  if (!is_probe) return repeat(code, cause, severity);
   const auto is_same = [&](const Probe& probe) { return probe.code == code && probe.cause == cause; };
   const bool stands = std::ranges::any_of(store.lock()->probes, is_same);
   return stands && repeat(code, cause, Severity::note);

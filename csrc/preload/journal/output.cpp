@@ -16,6 +16,7 @@
 #include "base/shared.h"
 #include "base/signals.h"
 #include "preload/journal/family.h"
+#include "preload/journal/peers.h"
 
 namespace gpushim::journal {
 namespace {
@@ -58,10 +59,15 @@ bool stderr_is_muted() {
   return is_null || !stderr_is_safe();
 }
 
+bool is_first_to_print(std::string_view topic) {
+  const uint64_t key = key_on_stderr(topic);
+  return claim(key) && claim_among_peers(key);
+}
+
 void write_in_order(std::list<Unwritten>& texts, int wait_ms) {
   for (; !texts.empty() && !stderr_is_muted(); texts.pop_front()) {
     auto& [text, topic] = texts.front();
-    if (!topic.empty() && !claim(key_on_stderr(std::exchange(topic, {})))) continue;
+    if (!topic.empty() && !is_first_to_print(std::exchange(topic, {}))) continue;
     std::string_view rest = text;
     if (write_stderr(rest, wait_ms)) continue;
     text.erase(0, text.size() - rest.size());

@@ -17,8 +17,8 @@ bool is_forked_child();
 // Whether descriptor 2 is still a place for messages, and not a file that the host opened after closing it.
 bool stderr_is_safe();
 // One write. If stderr is not safe, is /dev/null, or is a pipe that stays full for two seconds, the job goes on, and
-// the text waits for the next print, print_backlog() or finish_printing(). Of the texts with one `topic`, a process and
-// its forked workers write only the first to any one file.
+// the text waits for the next print, print_backlog() or finish_printing(). Of the texts with one `topic`, a job's
+// processes write only the first to any one file.
 void print(std::string_view text, std::string topic = {});
 // The key by which the family knows that a topic has been written to what is now stderr.
 uint64_t key_on_stderr(std::string_view topic);

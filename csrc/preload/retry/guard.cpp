@@ -91,17 +91,15 @@ class Messages {
     // Someone who turns retries off expects failures, unless an error is to end the job.
     const Severity severity = allowed || options().strict_errors ? Severity::error : Severity::note;
     const bool is_probe = severity == Severity::error && is_busy_among_several(call_, failure_);
-    if (is_probe ? journal::repeat_probe("retry-exhausted", cause())
-                 : journal::repeat("retry-exhausted", cause(), severity))
-      return;
+    if (journal::repeat_failure("retry-exhausted", cause(), severity, is_probe)) return;
     const std::string outcome = tries_.count > 1 ? cat(ending, " (", tries_.count, " tries in ", seconds(waited()), ')')
                                 : allowed        ? "; the time for retries is already spent"
                                                  : "; retries are off";
     const Finding plain = finding("retry-exhausted", severity, outcome, "");
     const Facts facts = facts_of_failure(described(/*will_be_retried=*/false));
-    if (is_probe) return journal::record_probe(plain, facts);
     // `gpushim report` must know whether the node or the job is to blame, so even the note is explained at once.
-    severity == Severity::note ? journal::record(explainer::explained(plain, facts)) : journal::record(plain, facts);
+    severity == Severity::note ? journal::record(explainer::explained(plain, facts))
+                               : journal::record_failure(plain, facts, is_probe);
   }
 
   // Returns whether the GPU is in trouble, which no wait cures. The explainer is not asked again about a failure that

@@ -33,9 +33,7 @@ class GpuMemory final : public Guard {
     if (result != driver::out_of_memory || !creating) return;
     const auto device = driver::identify_device(call.device ? call.device : driver::current_device());
     const bool is_probe = is_busy_among_several(call, result);
-    if (!device ||
-        (is_probe ? journal::repeat_probe(code, device->uuid) : journal::repeat(code, device->uuid, Severity::error)))
-      return;
+    if (!device || journal::repeat_failure(code, device->uuid, Severity::error, is_probe)) return;
     const bool limited = address_space_limit().has_value();  // addresses run out with the same code
     const Finding finding{code,
                           Severity::error,
@@ -45,8 +43,7 @@ class GpuMemory final : public Guard {
                           cat(help, limited ? "; if the GPU has room, try `ulimit -v unlimited`" : ""),
                           {{"call", call.name}, {"device", device->index}, {"gpu_uuid", device->uuid}},
                           device->uuid};
-    const Facts facts = facts_of(FullGpus{{*device}, loaded_frameworks()});
-    is_probe ? journal::record_probe(finding, facts) : journal::record(finding, facts);
+    journal::record_failure(finding, facts_of(FullGpus{{*device}, loaded_frameworks()}), is_probe);
   }
 
   // Frameworks free their caches and try again, so this must be quick, and only a note.

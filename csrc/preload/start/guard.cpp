@@ -130,7 +130,9 @@ class StartUp final : public Guard {
 
   void failed(const Call& call, Result result) const override {
     if (result == driver::not_initialised && driver::initialised_before_fork()) {
-      if (!journal::repeat_probe("fork-after-init", "")) journal::record_probe(fork_after_init());
+      constexpr bool is_probe = true;
+      if (!journal::repeat_failure("fork-after-init", "", Severity::error, is_probe))
+        journal::record_failure(fork_after_init(), {}, is_probe);
     } else if (result == driver::stub_library) {
       report_stub(failed_call(call, result));
     } else if (driver::blames_library(result)) {
