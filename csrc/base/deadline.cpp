@@ -22,7 +22,8 @@ void* run_and_delete(void* data) {
 }
 
 // Of a set size, since the default follows `ulimit -s`, and may not fit in what `ulimit -v` leaves.
-bool start_thread(pthread_t& thread, std::function<void()>* work) {
+bool start_thread(pthread_t& thread, std::function<void()> given) {
+  auto* work = new std::function<void()>(std::move(given));
   constexpr size_t stack_size = 2 << 20;
   pthread_attr_t small;
   pthread_attr_init(&small);
@@ -33,6 +34,7 @@ bool start_thread(pthread_t& thread, std::function<void()>* work) {
   const bool started = pthread_create(&thread, &small, run_and_delete, work) == 0 ||
                        pthread_create(&thread, nullptr, run_and_delete, work) == 0;
   pthread_attr_destroy(&small);
+  if (!started) delete work;
   return started;
 }
 
@@ -50,13 +52,14 @@ bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& is
   return true;
 }
 
-Completion run_within(std::chrono::seconds limit, std::function<void()> work) {
-  auto* owned = new std::function<void()>(std::move(work));
+bool run_in_background(std::function<void()> work) {
   pthread_t thread{};
-  if (!start_thread(thread, owned)) {
-    delete owned;
-    return Completion::not_started;
-  }
+  return start_thread(thread, std::move(work)) && pthread_detach(thread) == 0;
+}
+
+Completion run_within(std::chrono::seconds limit, std::function<void()> work) {
+  pthread_t thread{};
+  if (!start_thread(thread, std::move(work))) return Completion::not_started;
   void* thread_id = nullptr;
   if (!wait_until(limit, [&] { return pthread_tryjoin_np(thread, &thread_id) == 0; })) {
     pthread_detach(thread);

@@ -17,4 +17,7 @@ enum class Completion { not_started, late, finished };
 // If the time runs out the work goes on, so it must own all that it uses.
 Completion run_within(std::chrono::seconds limit, std::function<void()> work);
 
+// For work that lasts as long as the process. Returns whether it has started.
+bool run_in_background(std::function<void()> work);
+
 }  // namespace gpushim

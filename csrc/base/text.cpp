@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <memory>
@@ -128,6 +129,11 @@ std::optional<int> take_number(std::string_view& text) {
   if (error != std::errc() || text[0] == '-') return std::nullopt;
   text.remove_prefix(end - text.data());
   return number;
+}
+
+std::string in_hex(uint64_t number) {
+  std::array<char, 16> digits{};
+  return "0x" + std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), number, 16).ptr);
 }
 
 size_t characters_in(std::string_view text) {

@@ -58,6 +58,9 @@ bool take_prefix(std::string_view& text, std::string_view prefix);
 // Removes the decimal number that `text` starts with, and returns it.
 std::optional<int> take_number(std::string_view& text);
 
+// "0x1f"
+std::string in_hex(uint64_t number);
+
 // Counts UTF-8 characters, not bytes.
 size_t characters_in(std::string_view text);
 // `text` followed by spaces, up to `width` characters.

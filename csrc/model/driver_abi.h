@@ -22,6 +22,9 @@ using Module = struct OpaqueModule*;
 using Library = struct OpaqueLibrary*;
 using Kernel = struct OpaqueKernel*;
 using Function = struct OpaqueFunction*;
+using Graph = struct OpaqueGraph*;
+using GraphExec = struct OpaqueGraphExec*;
+using GraphNode = struct OpaqueGraphNode*;
 using Resources = struct OpaqueResources*;
 using LinkState = struct OpaqueLinkState*;
 using LogHandle = struct OpaqueLogHandle*;
@@ -95,6 +98,37 @@ using cuDeviceGetUuid_v2 = Result(Uuid*, Ordinal);
 using cuDeviceGetAttribute = Result(int*, Attribute, Ordinal);
 using cuDevicePrimaryCtxGetState = Result(Ordinal, unsigned*, int*);
 using cuLogsRegisterCallback = Result(LogCallback, void*, LogHandle*);
+
+// For the trail of launches.
+enum class CaptureStatus : int { none, active };
+enum class CaptureMode : int { relaxed = 2 };
+enum class NodeType : int { kernel = 0, graph = 4, conditional = 13 };
+enum class PointerAttribute : int { memory_type = 2 };
+inline constexpr uintptr_t per_thread_stream = 2;
+inline constexpr unsigned portable_and_mapped = 1 | 2;
+struct LaunchConfig {
+  std::array<unsigned, 7> sizes;
+  Stream stream;
+  void* attributes;
+  unsigned attribute_count;
+};
+using cuLaunchKernelEx = Result(const LaunchConfig*, Function, void**, void**);
+using cuCtxPushCurrent_v2 = Result(Context);
+using cuCtxPopCurrent_v2 = Result(Context*);
+using cuStreamGetCtx = Result(Stream, Context*);
+using cuMemHostRegister_v2 = Result(void*, size_t, unsigned);
+using cuMemHostGetDevicePointer_v2 = Result(DeviceAddress*, void*, unsigned);
+using cuPointerGetAttribute = Result(void*, PointerAttribute, DeviceAddress);
+using cuStreamWriteValue32_v2 = Result(Stream, DeviceAddress, uint32_t, unsigned);
+using cuMemsetD32Async = Result(DeviceAddress, unsigned, size_t, Stream);
+using cuStreamIsCapturing = Result(Stream, CaptureStatus*);
+using cuStreamGetCaptureInfo_v2 = Result(Stream, CaptureStatus*, uint64_t*, Graph*, const GraphNode**, size_t*);
+using cuStreamEndCapture = Result(Stream, Graph*);
+using cuThreadExchangeStreamCaptureMode = Result(CaptureMode*);
+using cuGraphGetNodes = Result(Graph, GraphNode*, size_t*);
+using cuGraphNodeGetType = Result(GraphNode, NodeType*);
+using cuFuncGetName = Result(const char**, Function);
+using cuFuncGetModule = Result(Module*, Function);
 
 // For doctor's test of a GPU.
 using cuDeviceGet = Result(Ordinal*, int);

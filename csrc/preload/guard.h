@@ -33,13 +33,15 @@ const Guard& gpu_access();
 const Guard& gpu_memory();
 const Guard& missing_gpus();
 const Guard& kernel_faults();
+const Guard& locate();
 const Guard& kernel_images();
 const Guard& whole_libraries();
 const Guard& allocator();
 const Guard& libraries();
 const Guard& cxx_runtimes();
 
-inline constexpr std::array all = {retry,         start_up,        runtime_age, gpu_access, gpu_memory,   kernel_faults,
-                                   kernel_images, whole_libraries, allocator,   libraries,  missing_gpus, cxx_runtimes};
+inline constexpr std::array all = {retry,         start_up,      runtime_age,     gpu_access, gpu_memory,
+                                   kernel_faults, kernel_images, whole_libraries, allocator,  libraries,
+                                   missing_gpus,  locate,        cxx_runtimes};
 
 }  // namespace gpushim::guards

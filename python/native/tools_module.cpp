@@ -8,6 +8,7 @@
 #include "commands/ignore.h"
 #include "commands/load/libraries.h"
 #include "commands/load/load.h"
+#include "commands/locate/groups.h"
 #include "commands/scan/fleet.h"
 #include "commands/scan/scan.h"
 #include "convert.h"
@@ -139,6 +140,7 @@ constexpr auto functions = std::to_array<std::pair<const char*, Value (*)(const 
      [](const Given& given) -> Value { return exit_status(given.at(0).is_true(), given.at(1).is_true()); }},
     {"normalise_option", normalise_option},
     {"render", [](const Given& given) -> Value { return render(given.at(0), given.at(1).is_true()); }},
+    {"group_processes", [](const Given& given) -> Value { return commands::group_processes(given.at(0).items()); }},
     {"to_json", [](const Given& given) -> Value { return given.at(0).json(); }},
     {"printable", [](const Given& given) -> Value { return printable(given.at(0).text()); }},
 });

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "commands/locate/wording.h"
+#include "commands/locate/dump_text.h"
 #include "formats/dump/lines.h"
 
 using namespace gpushim;

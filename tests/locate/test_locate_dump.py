@@ -301,7 +301,7 @@ def test_damage_that_does_not_matter_loses_nothing(faults):
 
 def test_what_is_no_file_is_refused_at_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for name, cause in [("pipe", "not a regular file"), (".", "not a regular file"), ("gone", "No such file")]:
+    for name, cause in [("pipe", "not a regular file"), (".", "no CUDA core dump"), ("gone", "No such file")]:
         result = run(EXECUTABLE, "locate", name, cwd=tmp_path, timeout=20)
         assert (result.status, cause in result.stderr) == (2, True)
 

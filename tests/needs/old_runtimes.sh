@@ -3,7 +3,7 @@
 # that runtime.
 build_for_old_runtimes() (
   out=$GPUSHIM_TEST_TOOLS/old-runtimes wheel=$GPUSHIM_TEST_TOOLS/cudart-11.8 toolkit=$GPUSHIM_TEST_TOOLS/nvcc-12.0
-  [[ $out/.complete -nt tests/fixtures/answer.cu && $out/.complete -nt tests/fixtures/workout.cu ]] && exit
+  [[ -e $out/.complete && -z $(find tests/fixtures/{answer,workout,faults}.cu -newer "$out/.complete") ]] && exit
   mkdir -p "$out"
   python3 -m pip install -q --disable-pip-version-check --no-deps --upgrade --target "$wheel" \
     nvidia-cuda-runtime-cu11==11.8.89 || exit
@@ -18,6 +18,9 @@ build_for_old_runtimes() (
   "$toolkit/bin/nvcc" -c tests/fixtures/workout.cu -gencode=arch=compute_80,code=compute_80 --no-compress \
     -o "$out/answer.o" &&
     g++ -s "$out/answer.o" "$toolkit/targets/"*/lib/libcudart_static.a -ldl -lrt -pthread -o "$out/workout-12.0" || exit
+  "$toolkit/bin/nvcc" -c tests/fixtures/faults.cu -arch=sm_80 -o "$out/answer.o" &&
+    g++ -s "$out/answer.o" "$out/libcudart.so.11.0" -Wl,-rpath,'$ORIGIN' -o "$out/faults-11.8" &&
+    g++ -s "$out/answer.o" "$toolkit/targets/"*/lib/libcudart_static.a -ldl -lrt -pthread -o "$out/faults-12.0" || exit
   rm "$out/answer.o"
   touch "$out/.complete"
 )

@@ -3,6 +3,23 @@
 #include "base/text.h"
 
 namespace gpushim::rules {
+namespace {
+
+// It is in a file that no package owns, or the user's line called Triton with nothing between, as torch.compile has.
+bool is_users_own_kernel(const Finding& fault) {
+  const std::string file = fault.detail("file");
+  if (!file.empty())
+    return fault.detail("package").empty() && !contains(file, "-packages/") && !file.starts_with("/usr/");
+  bool is_triton = false;
+  for (const Value& frame : field(fault.details, "launched_at").items()) {
+    const std::string path = frame["file"].text();
+    if (!contains(path, "-packages/triton/")) return is_triton && !contains(path, "-packages/");
+    is_triton = true;
+  }
+  return false;
+}
+
+}  // namespace
 
 FaultedGpu choose_faulted_gpu(std::span<const driver::Device> candidates, const sys::GpuStates& states,
                               bool after_ecc_error) {
@@ -61,19 +78,24 @@ Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::
 Finding with_advice_on_owner(Finding kernel_fault, const Frameworks& loaded) {
   const std::string source = source_file_of(kernel_fault.details);
   const Builder builder = builder_of(source, {});
-  const bool is_pytorch = builder == Builder::pytorch;
   Frameworks of_source;
   of_source.note(source);
   constexpr const char* check_jax =
       "check the indices of gathers and scatters with mode=\"promise_in_bounds\", and of Pallas kernels; "
       "jax.experimental.checkify finds those that are out of range";
+  const bool is_jax_job = loaded.jax && !loaded.pytorch;
   if (of_source.jax) {
     kernel_fault.help = cat("this kernel comes from JAX, so ", check_jax);
-  } else if (builder == Builder::nvidia || is_pytorch) {
-    kernel_fault.help = cat("this is ", is_pytorch ? "PyTorch's" : "NVIDIA's",
-                            " own kernel, so first check what it was given: indices, sizes, and memory that was freed");
-  } else if (source.empty() && loaded.jax && !loaded.pytorch) {
+  } else if (builder == Builder::nvidia || builder == Builder::pytorch) {
+    kernel_fault.help =
+        cat("this is ", name_of(builder),
+            "'s own kernel, so first check what it was given: indices, sizes, and memory that was freed");
+  } else if (source.empty() && is_jax_job && kernel_fault.detail("kind") == "graph") {
+    kernel_fault.help += ": for JAX, set XLA_FLAGS=--xla_gpu_enable_command_buffer=";
+  } else if (source.empty() && is_jax_job) {
     kernel_fault.help = cat("if this kernel comes from JAX, ", check_jax);
+  } else if (is_users_own_kernel(kernel_fault)) {
+    kernel_fault.help += ". For the line inside the kernel, run it under `gpushim run --dump DIR` on a GPU of your own";
   }
   return kernel_fault;
 }

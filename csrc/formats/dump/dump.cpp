@@ -139,6 +139,11 @@ Reading sorted_reading(std::vector<Site> sites) {
 
 }  // namespace
 
+bool is_dump(Bytes bytes) {
+  const auto header = read_at<Elf64_Ehdr>(bytes, 0);
+  return header && header->e_machine == EM_CUDA && header->e_type == ET_CORE;
+}
+
 Reading read(Bytes dump, void (*release)(Bytes)) {
   try {
     Tables tables(dump, release);

@@ -48,6 +48,9 @@ struct Reading {
   Error error;
 };
 
+// By its first bytes alone.
+bool is_dump(Bytes bytes);
+
 // `release` is called with `dump` every so often, so that the caller can drop a large mapped file from memory.
 Reading read(Bytes dump, void (*release)(Bytes) = nullptr);
 

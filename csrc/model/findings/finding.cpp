@@ -16,8 +16,9 @@ constexpr std::array<std::string_view, 3> severity_names = {"note", "warning", "
 
 // The details that are printed, in order.
 constexpr auto printed_details = std::to_array<std::string_view>(
-    {"source", "callers", "file", "kernel",  "function", "thread", "symbol",   "has",    "found", "needs",  "allocates",
-     "frees",  "won",     "lost", "holders", "where",    "why",    "evidence", "health", "last",  "healing"});
+    {"launched", "from",    "within", "captured", "maybe",    "source", "callers",   "file",   "kernel",
+     "function", "thread",  "symbol", "has",      "found",    "needs",  "allocates", "frees",  "won",
+     "lost",     "holders", "where",  "why",      "evidence", "health", "last",      "healing"});
 constexpr size_t max_detail_lines = 8;
 constexpr size_t max_line_bytes = 1000;
 
@@ -28,18 +29,18 @@ std::string one_line(std::string_view text) {
   return printable(text.substr(0, end)) + "…";
 }
 
-std::string labelled(std::string_view label, std::string_view text) {
+std::string labelled(std::string_view label, std::string_view text, size_t width) {
   std::string line = cat("  ", label, ": ");
-  line.resize(std::max<size_t>(line.size(), 11), ' ');
+  line.resize(std::max<size_t>(line.size(), width), ' ');
   return cat(line, one_line(text), '\n');
 }
 
-// A kernel-fault's headline names the kernel, so there the line is only for a fuller name.
+// A fault's or a failed launch's headline names the kernel, so there the line is only for a fuller name.
 std::string kernel_line(std::string_view code, const Value& details) {
   for (const char* fuller : {"kernels", "signature"}) {
     if (!details[fuller].is_null()) return details[fuller].text();
   }
-  return code == "kernel-fault" ? "" : details["kernel"].text();
+  return code == "kernel-fault" || code == "launch-failed" ? "" : details["kernel"].text();
 }
 
 std::string annotated(const std::string& path, std::string_view label, const Value& note) {
@@ -114,12 +115,16 @@ std::string render(const Value& record, bool colour) {
   std::string out = cat("gpushim: ", label, ": ", one_line(record["summary"].text()), '\n');
 
   const Value details = record["details"];
+  const size_t width = details["launched"].is_null() ? 11 : 12;
   size_t lines = 0;
   for (const std::string_view name : printed_details) {
-    const std::string text = detail_line(record["code"].text(), details, name);
-    if (!text.empty() && ++lines <= max_detail_lines) out += labelled(name, text);
+    const auto texts =
+        name == "maybe" ? details[name].texts() : std::vector{detail_line(record["code"].text(), details, name)};
+    for (const std::string& text : texts) {
+      if (!text.empty() && ++lines <= max_detail_lines) out += labelled(name, text, width);
+    }
   }
-  if (const std::string help = record["help"].text(); !help.empty()) out += labelled("help", help);
+  if (const std::string help = record["help"].text(); !help.empty()) out += labelled("help", help, width);
   return out;
 }
 

@@ -35,12 +35,6 @@ std::optional<int> first_number(Variables variables) {
   return std::nullopt;
 }
 
-// Outermost first: one allocation is one job, however many launches it holds.
-std::optional<std::string> job_id() {
-  return first_text({"SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID",
-                     "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
-}
-
 // Where the scheduler has no steps, each run of an MPI launcher is one.
 std::optional<std::string> step_id() {
   if (const auto of_slurm = slurm_step()) return cat(*of_slurm);
@@ -88,6 +82,12 @@ std::string host_name() {
   utsname names{};
   uname(&names);
   return names.nodename;
+}
+
+// Outermost first: one allocation is one job, however many launches it holds.
+std::optional<std::string> job_id() {
+  return first_text({"SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID",
+                     "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
 }
 
 // The special ids are negative, or from 0xfffffff0 up, and so neither is read as a number here.

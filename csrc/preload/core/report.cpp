@@ -35,7 +35,7 @@ Fields coverage(const driver::Status& status) {
   if (status.loaded_first() && driver::initialised_in() == 0) {
     gaps.emplace_back("the driver was loaded before gpushim; pointers that were taken then are not watched");
   }
-  if (status.has_log == false) {
+  if (status.has_log == false && !options().locate) {
     gaps.emplace_back(
         "this driver has no error log (CUDA 12.9 added it), so failed launches and kernel faults go unseen");
   }

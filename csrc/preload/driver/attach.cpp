@@ -9,10 +9,12 @@
 #include "base/shield.h"
 #include "base/text.h"
 #include "preload/driver/hooks.h"
+#include "preload/driver/listeners.h"
 #include "preload/driver/progress.h"
 #include "preload/driver/queries.h"
 #include "preload/driver/state.h"
 #include "preload/journal/journal.h"
+#include "preload/loader/link_maps.h"
 #include "preload/loader/scope.h"
 
 namespace gpushim::driver {
@@ -29,27 +31,27 @@ bool is_driver(const loader::Object& object) {
 }
 
 // A newer driver may add cuFoo_v5 beside a hooked cuFoo. Its signature is unknown, so the report lists it as unwatched.
-void note_newer_forms(const loader::Object& driver) {
+void note_newer_forms(const loader::Object& driver, std::span<const Hook> table) {
   constexpr int last_version_tried = 9;
-  for (const Hook& hook : hooks()) {
+  for (const Hook& hook : table) {
     for (int version = 2; version <= last_version_tried; ++version) {
       const std::string form = cat(hook.name, "_v", version);
-      if (driver.elf.defines(form) && std::ranges::count(hooks(), form, &Hook::name) == 0) {
+      if (driver.elf.defines(form) && std::ranges::count(table, form, &Hook::name) == 0) {
         journal::note_unwatched(form + " is not hooked");
       }
     }
   }
 }
 
-void install_hooks(const loader::Objects& process, const loader::Object& driver) {
-  for (const Hook& hook : hooks()) {
+// Returns how many are hooked.
+int install_hooks(const loader::Objects& process, const loader::Object& driver, std::span<const Hook> table) {
+  for (const Hook& hook : table) {
     if (!driver.elf.defines(hook.name)) *hook.original = 0;
   }
-  const loader::Installed installed = loader::install(process, driver, hooks());
-  edit_status()->hooked = installed.hooked;
+  const loader::Installed installed = loader::install(process, driver, table);
   for (const std::string& gap : installed.gaps) journal::note_unwatched(gap);
-  note_newer_forms(driver);
-  loader::hide_wrappers_from_dladdr(process);
+  note_newer_forms(driver, table);
+  return installed.hooked;
 }
 
 void attach(const loader::Load& load, const loader::Object& driver) {
@@ -67,7 +69,10 @@ void attach(const loader::Load& load, const loader::Object& driver) {
   set_driver_range(driver.elf.start(), driver.elf.end());
   attached_at_start_up = driver.at_start_up;
   attached = driver.map;
-  install_hooks(load.process, driver);
+  const int hooked = install_hooks(load.process, driver, hooks());
+  edit_status()->hooked = hooked;
+  loader::hide_wrappers_from_dladdr(load.process);
+  tell(&Listener::attached, load.process, driver);
 }
 
 // Runs `work` if the driver is still loaded, and keeps it so meanwhile.
@@ -107,6 +112,23 @@ constinit const Attacher instance;
 }  // namespace
 
 const loader::Listener& attacher() { return instance; }
+
+void add_hooks(const loader::Objects& process, const loader::Object& driver, std::span<const loader::Hook> more) {
+  install_hooks(process, driver, more);
+  substitute_too(more);
+}
+
+void with_attached(void (*use)(const loader::Objects& process, const loader::Object& driver)) {
+  with_driver_held([&] {
+    // The load hook's own list may hold libraries that have been closed. No list changes during this walk.
+    loader::any_loaded([&](uintptr_t /*base*/, loader::Segments /*segments*/) {
+      loader::Objects process;
+      for (const link_map* map = loader::first_map(attached); map != nullptr; map = map->l_next) process.add(map);
+      if (const loader::Object* driver = process.of(attached)) use(process, *driver);
+      return true;
+    });
+  });
+}
 
 bool opened_only_by_path() {
   const link_map* map = attached;

@@ -5,8 +5,10 @@
 #include <optional>
 #include <string_view>
 
+#include "formats/trail/reader.h"
 #include "model/driver_abi.h"
 #include "preload/driver/devices.h"
+#include "preload/loader/objects.h"
 
 namespace gpushim::driver {
 
@@ -45,10 +47,14 @@ struct ImageLoad {
   Result result;
   size_t size = 0;                           // of `data`; 0 except for the driver's linker, whose calls take a size
   const Replacement* replacement = nullptr;  // what image_loading() filled in; null if that was not called
+  const void* handle = nullptr;              // the module or library that the driver returned
 };
 
 class Listener {
  public:
+  // A driver has been loaded and hooked. This comes from the load hook, so do not call the driver.
+  virtual void attached(const loader::Objects& /*process*/, const loader::Object& /*library*/) const {}
+
   // A step of starting CUDA has succeeded: cuInit, or creating a context or a stream.
   virtual void started(const Call& /*call*/) const {}
   // Once for each GPU on which the host has a context, even one from before gpushim arrived.
@@ -73,6 +79,11 @@ class Listener {
   virtual void library_unloading(const void* /*library*/) const {}
   // Only while PTX may be healed.
   virtual void library_unloaded(const void* /*library*/) const {}
+
+  // These two come only under GPUSHIM_LOCATE. The host has been given a kernel, a function or a module that belongs to
+  // `parent`; `name` may be null. And the driver has refused to launch a kernel.
+  virtual void part_given(const void* /*part*/, const void* /*parent*/, const char* /*name*/) const {}
+  virtual void launch_refused(const Call& /*call*/, Result /*result*/, const trail::Work& /*launch*/) const {}
 
  protected:
   ~Listener() = default;

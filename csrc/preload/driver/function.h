@@ -15,11 +15,15 @@ class Function {
     const Elf64_Sym* symbol = driver.definition(name);
     address_ = symbol != nullptr ? driver.address(*symbol) : 0;
   }
+  template <class... Args>
+  [[nodiscard]] Result result(Args... args) const {
+    auto* function = pointer_to<Signature>(address_);
+    return function != nullptr ? function(args...) : not_initialised;
+  }
   // Returns whether it is there, and succeeded.
   template <class... Args>
   bool operator()(Args... args) const {
-    auto* function = pointer_to<Signature>(address_);
-    return function != nullptr && function(args...) == success;
+    return result(args...) == success;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "model/driver_errors.h"
 #include "model/options/current.h"
+#include "preload/driver/entry.h"
 #include "preload/driver/listeners.h"
 #include "preload/driver/progress.h"
 #include "preload/driver/queries.h"
@@ -27,12 +28,7 @@ namespace {
 
 constinit std::atomic<uintptr_t> driver_start{0};
 constinit std::atomic<uintptr_t> driver_end{0};
-
-// Whether the driver is calling itself. If it does so by a tail call, the return address is in one of our wrappers.
-bool is_own_call(uintptr_t caller) {
-  return (caller >= driver_start && caller < driver_end) ||
-         (caller >= address_of(__ehdr_start) && caller < address_of(__etext));
-}
+constinit std::atomic<const std::span<const Hook>*> added{nullptr};
 
 // The first argument of type T, if there is one.
 template <class T, class... Args>
@@ -58,7 +54,7 @@ void finish_step(const Call& call, const Result& result, Work again) {
   });
 }
 
-// One handler for each kind of function. `handle` gets the call, the driver's function and the host's arguments.
+// One handler for each kind of function.
 
 template <Stage stage>
 struct Step {
@@ -121,12 +117,14 @@ bool is_form_of(std::string_view symbol, std::string_view base) {
 // version would have to guess the signature.
 void substitute(std::string_view name, void*& function) {
   bool wanted = false;
-  for (const Hook& hook : hooks()) {
-    if (address_of(function) == *hook.original || address_of(function) == hook.wrapper()) {
-      function = pointer_to<void>(hook.wrapper());
-      return;
+  for (const auto some : {hooks(), added != nullptr ? *added : std::span<const Hook>()}) {
+    for (const Hook& hook : some) {
+      if (address_of(function) == *hook.original || address_of(function) == hook.wrapper()) {
+        function = pointer_to<void>(hook.wrapper());
+        return;
+      }
+      wanted = wanted || is_form_of(hook.name, name);
     }
-    wanted = wanted || is_form_of(hook.name, name);
   }
   if (wanted) journal::note_unwatched(cat("the driver's resolver gives a form of ", name, " that is not hooked"));
 }
@@ -176,7 +174,8 @@ struct Load {
       const char* counterpart = is_library ? "cuLibraryLoadData" : "cuModuleLoadData";
       load.result = original_named<Result(Handle*, const void*, Rest...)>(counterpart)(out, replacement.data, rest...);
     }
-    if (is_library && load.result == success && out != nullptr) load.library = *out;
+    if (load.result == success && out != nullptr) load.handle = *out;
+    if (is_library) load.library = load.handle;
     Result result = load.result;
     shielded([&] { tell(&Listener::image_loaded, call, load, result); });
     return result;
@@ -209,13 +208,24 @@ struct Link {
   }
 };
 
+// `Out` is a kernel or a module, or else something that no launch is given.
+template <class Out>
+void tell_of_part(Out* out, const void* parent, const char* name) {
+  if constexpr (std::is_same_v<Out, abi::Kernel> || std::is_same_v<Out, abi::Module> ||
+                std::is_same_v<Out, abi::Function>) {
+    if (added != nullptr) shielded([&] { tell(&Listener::part_given, *out, parent, name); });
+  }
+}
+
 template <bool names_kernel>
 struct Use {
-  template <class... Args>
-  static Result handle(const Call& call, Result (*original)(Args...), Args... args) {
-    Result result = original(args...);
-    if (result == success || class_of(result) != ErrorClass::image_refused) return result;
+  template <class Out, class... Args>
+  static Result handle(const Call& call, Result (*original)(Out*, Args...), Out* out, Args... args) {
+    Result result = original(out, args...);
     const char* kernel = names_kernel ? pick<const char*>(args...).value_or(nullptr) : nullptr;
+    const bool gives_list = pick<unsigned>(args...).has_value();
+    if (result == success && !gives_list) tell_of_part(out, *pick<abi::Library>(args...), kernel);
+    if (result == success || class_of(result) != ErrorClass::image_refused) return result;
     shielded([&] { tell(&Listener::library_refused, call, *pick<abi::Library>(args...), kernel, result); });
     return result;
   }
@@ -224,6 +234,7 @@ struct Use {
 struct UseKernel {
   static Result handle(const Call& call, abi::cuKernelGetFunction* original, abi::Function* out, abi::Kernel kernel) {
     Result result = original(out, kernel);
+    if (result == success) tell_of_part(out, kernel, nullptr);
     if (result == success || class_of(result) != ErrorClass::image_refused) return result;
     shielded([&] {
       const auto [library, name] = kernel_origin(kernel);
@@ -243,26 +254,10 @@ struct Unload {
   }
 };
 
-template <loader::FunctionName name, class Handler, class Signature>
-struct Entry;
-
-template <loader::FunctionName name, class Handler, class... Args>
-struct Entry<name, Handler, Result(Args...)> {
-  static inline constinit std::atomic<uintptr_t> original{0};
-
-  static Result wrapper(Args... args) {
-    auto* function = pointer_to<Result(Args...)>(original.load(std::memory_order_acquire));
-    if (function == nullptr) return not_initialised;  // a pointer that has outlived its driver
-    const uintptr_t caller = address_of(__builtin_return_address(0));
-    if (is_own_call(caller)) return function(args...);
-    return Handler::handle(Call{{name.text.data(), name.text.size() - 1}, caller}, function, args...);
-  }
-};
-
 #define GPUSHIM_HOOK(function, handler) loader::hook_for<Entry<#function, handler, abi::function>>(#function)
 
-// Launches, copies, synchronisation and allocation never belong here, nor does cuGetExportTable, whose addresses the
-// runtime checks.
+// Launches, copies, synchronisation and allocation never belong here; trail/hooks.cpp has those of GPUSHIM_LOCATE. Nor
+// does cuGetExportTable, whose addresses the runtime checks.
 constexpr std::array table = {
     GPUSHIM_HOOK(cuGetProcAddress, Resolver),
     GPUSHIM_HOOK(cuGetProcAddress_v2, Resolver),
@@ -307,6 +302,14 @@ constexpr std::array table = {
 }  // namespace
 
 std::span<const Hook> hooks() { return table; }
+
+void substitute_too(std::span<const Hook> more) { added = new std::span(more); }
+
+// If the driver calls itself by a tail call, the return address is in one of our wrappers.
+bool is_own_call(uintptr_t caller) {
+  return (caller >= driver_start && caller < driver_end) ||
+         (caller >= address_of(__ehdr_start) && caller < address_of(__etext));
+}
 
 void set_driver_range(uintptr_t start, uintptr_t end) {
   driver_start = start;

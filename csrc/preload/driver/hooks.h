@@ -10,8 +10,10 @@ using loader::Hook;
 // A hook's original is 0 when the latest driver lacks the function.
 std::span<const Hook> hooks();
 
-// Calls from this range are the driver's own, and pass straight through. A driver that is not linked with -Bsymbolic
-// calls its own exported functions through the wrappers.
+// Has the resolver give these wrappers as well.
+void substitute_too(std::span<const Hook> more);
+
+// Calls from this range are the driver's own, and pass straight through.
 void set_driver_range(uintptr_t start, uintptr_t end);
 
 }  // namespace gpushim::driver

@@ -1,6 +1,5 @@
 #include "preload/journal/host_output.h"
 
-#include <link.h>
 #include <pthread.h>
 #include <stdio_ext.h>
 #include <unistd.h>
@@ -11,9 +10,9 @@
 #include "base/deadline.h"
 #include "base/shield.h"
 #include "base/text.h"
-#include "formats/elf/loaded.h"
 #include "model/options/current.h"
 #include "preload/journal/output.h"
+#include "preload/loader/host_symbol.h"
 
 namespace gpushim::journal {
 namespace {
@@ -48,22 +47,9 @@ if all_files:
     flush([each for each in gc.get_objects() if issubclass(type(each), _io._IOBase)])
 )";
 
-constinit std::atomic<pid_t> flushing_in{0};
+using loader::host_symbol;
 
-// In any loaded object, or null. dlsym would wait for a thread that is inside dlopen.
-template <class T>
-T* host_symbol(std::string_view name) {
-  std::pair<std::string_view, uintptr_t> search(name, 0);
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t /*size*/, void* data) {
-        auto& [wanted, address] = *static_cast<decltype(search)*>(data);
-        const elf::Loaded object(info->dlpi_addr, std::span(info->dlpi_phdr, info->dlpi_phnum));
-        if (const Elf64_Sym* symbol = object.definition(wanted)) address = object.address(*symbol);
-        return address != 0 ? 1 : 0;
-      },
-      &search);
-  return pointer_to<T>(search.second);
-}
+constinit std::atomic<pid_t> flushing_in{0};
 
 // A lock that stays taken is that of the thread which is ending the process, or of one that is stuck.
 void flush_even_if_locked(FILE* stream) {

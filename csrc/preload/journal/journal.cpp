@@ -337,6 +337,11 @@ void record(Finding finding, Facts facts) {
   if (publish(code, std::move(finding), std::move(facts), Printing::now)) exit_strictly();
 }
 
+void record_every_time(Finding finding) {
+  if (has(finding.code, finding.cause)) log_record(to_record(finding));
+  record(std::move(finding));
+}
+
 bool record_last_words(Finding finding, Facts facts) {
   return publish("context-dead", std::move(finding), std::move(facts), Printing::now);
 }

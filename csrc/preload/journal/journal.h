@@ -28,6 +28,8 @@ void finish(int status);
 // not return. With `facts` it is explained first, unless it is a note that is not printed: that waits until the program
 // asks for its findings. The explainer may sharpen the code, but the calls below still know the finding by this one.
 void record(Finding finding, Facts facts = {});
+// For what comes and goes: a repeat is logged too.
+void record_every_time(Finding finding);
 // For a context that is dead. It is known as context-dead whatever its own code, and GPUSHIM_STRICT stops at either.
 // Returns whether that calls for an exit, which is left to the caller.
 [[nodiscard]] bool record_last_words(Finding finding, Facts facts = {});

@@ -12,7 +12,7 @@ from .logs import SEVERITIES, Record
 OF_A_FILE = ("file", "passed_by", "arch", "symbol", "cause")
 OF_OTHERS = ("call", "error", "cause", "variable", "value", "winner", "loser")
 # The same for the findings that name the cause of a dead context.
-OF_FAULTS = {"kernel-fault": ("file", "kernel", "source", "fault"), "hardware-fault": ("gpu_uuid", "error")}
+OF_FAULTS = {"kernel-fault": ("file", "kernel", "source", "launched", "fault"), "hardware-fault": ("gpu_uuid", "error")}
 OUTCOMES = ("retry-recovered", "retry-exhausted")
 
 Key = tuple[str, ...]
@@ -72,7 +72,7 @@ class Cause:
     def finding(self) -> Finding:
         """The earliest, with the count of processes and where they were."""
         details = {
-            **{name: value for name, value in self.first["details"].items() if _is_plain(value)},
+            **{name: value for name, value in self.first["details"].items() if is_plain(value)},
             "hosts": sorted(self.hosts),
             "ranks": sorted(self.ranks),
             "jobs": sorted(self.jobs),
@@ -85,11 +85,11 @@ def _order(record: Record) -> tuple[float, str, int]:
     return record["moment"], record["host"], record["pid"]
 
 
-def _is_plain(value: object, depth: int = 16) -> bool:
+def is_plain(value: object, depth: int = 16) -> bool:
     """Whether the JSON writer takes it. A log that the core did not write may nest without end, or hold any number."""
     if isinstance(value, (dict, list)):
         items = value.values() if isinstance(value, dict) else value
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+        return depth > 0 and all(is_plain(item, depth - 1) for item in items)
     return not isinstance(value, int) or value.bit_length() < 64
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from .causes import Causes, with_one_dead_context
 from .files import Skipped, find_logs
 from .first import Failures
+from .hangs import CODE as STALL_CODE
+from .hangs import Hangs
 from .logs import Record
 from .nodes import Nodes
 from .processes import read_processes
@@ -18,6 +20,7 @@ class Merged:
     causes: Causes = field(default_factory=Causes)
     nodes: Nodes = field(default_factory=Nodes)
     failures: Failures = field(default_factory=Failures)
+    hangs: Hangs = field(default_factory=Hangs)
     skipped: Skipped = field(default_factory=Skipped)
     processes: int = 0
     hosts: set[str] = field(default_factory=set)
@@ -32,7 +35,8 @@ def merge(paths: Sequence[str], since: float, is_ignored: Callable[[Record], boo
         if (job := process.launch[0]) is not None:
             merged.jobs.add(job)
         merged.nodes.add_process(process)
-        findings = with_one_dead_context(process.findings)
+        merged.hangs.add_process(process)
+        findings = with_one_dead_context([each for each in process.findings if each["code"] != STALL_CODE])
         if findings:
             merged.causes.add_process(findings)
         errors = [each for each in findings if each["severity"] == "error" and not is_ignored(each)]

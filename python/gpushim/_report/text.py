@@ -14,6 +14,7 @@ from .merge import Merged
 NO_RECORDS = "No records were found. A process writes some when GPUSHIM_LOG is set and it uses CUDA."
 LONGEST_SUMMARY = 300
 MOST_LAUNCHES = 5
+MOST_GROUPS = 20
 # Hosts that keep time by NTP agree at least this well.
 CLOCK_ERROR_MS = 50
 
@@ -27,11 +28,24 @@ def of_unreadable(merged: Merged) -> str:
     return f"This report is incomplete: {what} could not be read, such as {printable(skipped.example)}."
 
 
-def of_causes(merged: Merged, causes: list[Finding]) -> str:
+def of_causes(merged: Merged, causes: list[Finding], has_hangs: bool) -> str:
     if not merged.processes:
         return "" if of_unreadable(merged) else NO_RECORDS
     spread = f"{_spread(merged.processes, len(merged.jobs))} on {_some(len(merged.hosts), 'host')}"
-    return "\n".join([spread + (":" if causes else ", and no findings."), *(printable(_line(each)) for each in causes)])
+    ending = ":" if causes else "." if has_hangs else ", and no findings."
+    return "\n".join([spread + ending, *(printable(_line(each)) for each in causes)])
+
+
+def of_hangs(hangs: list[dict[str, Any]]) -> str:
+    lines = []
+    for hang in hangs[:MOST_LAUNCHES]:
+        absent = hang["absent_ranks"]
+        late = f"; {_noun(len(absent), 'rank')} {ranges.of_ranks(absent)} did not arrive" if absent else ""
+        lines.append(printable(f"  {_launch_label(hang)}stalled for a minute by {hang['time']}{late}"))
+        lines += [f"    {group}" for group in hang["groups"][:MOST_GROUPS]]
+    if len(hangs) > MOST_LAUNCHES:
+        lines.append(f"  and {len(hangs) - MOST_LAUNCHES:,} earlier, which --json lists")
+    return "\n".join(["Hangs:", *lines]) if lines else ""
 
 
 def of_firsts(firsts: list[dict[str, Any]]) -> str:
@@ -59,10 +73,14 @@ def of_skipped(skipped: Skipped) -> str:
     return listed and f"Skipped {listed}."
 
 
-def _first_line(first: dict[str, Any]) -> str:
+def _launch_label(record: dict[str, Any]) -> str:
     labels = {"job": "job", "array_task": "task", "restart": "restart", "step": "step"}
-    launch = " ".join(f"{label} {first[name]}" for name, label in labels.items() if first[name] is not None)
-    line = f"{launch and launch + ': '}rank {first['rank']} on {first['host']}, with {first['code']} at {first['time']}"
+    launch = " ".join(f"{label} {record[name]}" for name, label in labels.items() if record[name] is not None)
+    return launch and launch + ": "
+
+
+def _first_line(first: dict[str, Any]) -> str:
+    line = f"{_launch_label(first)}rank {first['rank']} on {first['host']}, with {first['code']} at {first['time']}"
     second = first["next"]
     if not second:
         return f"{line}; no other rank logged an error"
@@ -79,7 +97,7 @@ def _line(finding: Finding) -> str:
     if details["ranks"]:
         where.append(f"{_noun(len(details['ranks']), 'rank')} {ranges.of_ranks(details['ranks'])}")
     where.append(f"{_noun(len(details['hosts']), 'host')} {ranges.of_hosts(details['hosts'])}")
-    where += [str(details[name]) for name in ("source", "file") if name in details]
+    where += [str(details[name]) for name in ("launched", "source", "file") if name in details]
     return f"{finding.severity}[{finding.code}]: {finding.summary[:LONGEST_SUMMARY]} ({'; '.join(where)})"
 
 

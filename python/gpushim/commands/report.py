@@ -40,6 +40,7 @@ def _report(args: argparse.Namespace) -> int:
     merged = merge(paths, since, lambda record: ignores(rules, record["code"], str(record["details"].get("file", ""))))
     causes = [] if args.suspects else merged.causes.findings()
     verdicts, firsts = merged.nodes.judge(), merged.failures.firsts()
+    hangs = [] if ignores(rules, "kernel-stalled", "") else merged.hangs.hangs()
     exclude = ranges.for_exclude(finding.host for finding in verdicts.suspects)
     unreadable = text.of_unreadable(merged)
 
@@ -54,7 +55,8 @@ def _report(args: argparse.Namespace) -> int:
         if args.suspects and merged.processes:
             parts = text.of_suspects(suspects, exclude)
         else:
-            parts = [text.of_causes(merged, kept), text.of_firsts(firsts), *text.of_suspects(suspects, exclude)]
+            parts = [text.of_causes(merged, kept, bool(hangs)), text.of_hangs(hangs), text.of_firsts(firsts)]
+            parts += text.of_suspects(suspects, exclude)
             parts += [text.of_recovered(verdicts.recovered), text.of_skipped(merged.skipped)]
         if unreadable or any(parts):
             say("\n\n".join(filter(None, [unreadable, *parts])))
@@ -71,6 +73,7 @@ def _report(args: argparse.Namespace) -> int:
         exclude=exclude,
         recovered=verdicts.recovered,
         first_failures=firsts,
+        hangs=hangs,
     )
     if args.suspects or args.prometheus:
         accuses = args.suspects and bool(verdicts.suspects) and not ignores(rules, "suspect-node", "")

@@ -1,12 +1,12 @@
-#include "commands/locate/wording.h"
+#include "commands/locate/dump_text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 
 #include "base/text.h"
 #include "explain/faults/dead_context.h"
 #include "formats/image/kernel_name.h"
+#include "model/fault_kinds.h"
 
 namespace gpushim::dump {
 namespace {
@@ -15,63 +15,6 @@ constexpr size_t max_shown_kernels = 20;
 constexpr size_t max_shown_places = 5;
 constexpr size_t max_shown_signature = 300;
 constexpr int uncorrectable_in_cluster = 32;
-
-struct FaultKind {
-  std::array<int, 4> exceptions;  // of cudadebugger.h; 0 past the last
-  const char* name;
-  const char* deed;
-  const char* advice;
-};
-
-constexpr const char* check_indices = "check the indices and pointers that it is given";
-constexpr const char* check_instructions =
-    "check for a trap, and that its inline PTX and its barriers are right for this GPU";
-
-constexpr auto fault_kinds = std::to_array<FaultKind>({
-    {{10, 14, 30}, "illegal-address", "used an illegal address", check_indices},
-    {{5},
-     "out-of-range",
-     "used shared or local memory out of range",
-     "check its indices, and the size of shared memory that the launch asks for"},
-    {{6}, "misaligned-address", "used a misaligned address", "check its casts, and the alignment of its pointers"},
-    {{7},
-     "address-space",
-     "used an address in the wrong memory space",
-     "check for an atomic or an asynchronous copy on local memory"},
-    {{29}, "constant-address", "read constant memory out of range", "check its indices into parameters and constants"},
-    {{failed_assertion},
-     "assertion",
-     "failed an assertion",
-     "read the assertion's own message, and check the kernel's inputs"},
-    {{4, 26, 27}, "illegal-instruction", "ran an illegal instruction", check_instructions},
-    {{25, 28}, "illegal-register", "used an illegal register", check_instructions},
-    {{8, 23, 24}, "invalid-pc", "jumped to an invalid address", "check its function pointers and virtual calls"},
-    {{9, 33, 35}, "stack-overflow", "overflowed its stack", "recurse less, or raise cudaLimitStackSize"},
-    {{19}, "stack-corruption", "overwrote its stack", "check its indices into local arrays"},
-    {{17},
-     "cluster-out-of-range",
-     "used its cluster's shared memory out of range",
-     "check its indices, and the rank of the block that it addresses"},
-    {{18, 34},
-     "block-not-present",
-     "addressed a block of its cluster that is not running",
-     "synchronise the cluster before a block uses another's memory, and before it ends"},
-    {{20}, "tensor-memory", "used tensor memory that it had not allocated", "check its tensor memory's addresses"},
-    {{21}, "tensor-memory-leak", "ended without freeing its tensor memory", "free tensor memory on every path"},
-    {{22}, "needs-newer-driver", "called a function that needs a newer driver", "update the driver"},
-    {{31}, "barrier", "misused a barrier", "check the arrivals against the count that the barrier expects"},
-});
-
-const FaultKind* kind_of(int exception) {
-  const auto* found = std::ranges::find_if(
-      fault_kinds, [&](const FaultKind& kind) { return std::ranges::count(kind.exceptions, exception) != 0; });
-  return exception != no_exception && found != fault_kinds.end() ? found : nullptr;
-}
-
-std::string in_hex(uint64_t number) {
-  std::array<char, 16> digits{};
-  return "0x" + std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), number, 16).ptr);
-}
 
 // By the dump's own id.
 std::string gpu_label(const Site& site) {
@@ -183,7 +126,7 @@ Finding kernel_fault(const Site& site) {
     fault.details.push_back({"pci_bus", site.pci_bus});
     return fault;
   }
-  const FaultKind* kind = kind_of(site.exception);
+  const FaultKind* kind = fault_kind_of_exception(site.exception);
   const std::string other = site.exception == unknown_exception ? "faulted" : cat("raised exception ", site.exception);
   std::string help = kind != nullptr ? kind->advice : "compute-sanitizer or cuda-gdb may say more";
   if (site.place.source.empty() && !site.place.kernel.empty()) help += "; for the line, build it with nvcc -lineinfo";

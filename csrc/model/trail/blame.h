@@ -1,0 +1,16 @@
+// Which launch ended the context, by the trail.
+#pragma once
+
+#include <optional>
+
+#include "formats/trail/reader.h"
+#include "model/driver_errors.h"
+#include "model/findings/finding.h"
+
+namespace gpushim::trail {
+
+// A kernel-fault that names the launch, or lists those that it may have been. Nothing if no recorded work can have
+// caused `error`. If `launches_block`, as under CUDA_LAUNCH_BLOCKING=1, a kernel runs before its launch returns.
+std::optional<Finding> blame(const Snapshot& process, driver::Result error, bool launches_block);
+
+}  // namespace gpushim::trail
