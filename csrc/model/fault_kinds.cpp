@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/dump/dump.h"
+
 namespace gpushim {
 namespace {
 
@@ -21,6 +23,8 @@ constexpr auto fault_kinds = std::to_array<FaultKind>({
      "read the assertion's own message, and check the kernel's inputs"},
     {715, {4, 26, 27}, "illegal-instruction", "ran an illegal instruction",
      "check for a trap, and that its inline PTX and its barriers are right for this GPU"},
+    {0, {dump::trapped}, "trap", "ran into a trap",
+     "see what leads it to __trap(), or to a breakpoint"},
     {0, {25, 28}, "illegal-register", "used an illegal register",
      "check that its inline PTX is right for this GPU"},
     {718, {8, 23, 24}, "invalid-pc", "jumped to an invalid address",

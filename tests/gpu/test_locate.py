@@ -113,7 +113,7 @@ def test_without_the_option_it_is_advised():
         ("embedding", "torch", "", "libtorch_cuda.so"),
         ("cublas", "torch", "gemm", "libcublas"),
         ("triton", "triton", "gather_rows", None),
-        ("compiled", "triton", "triton_", None),
+        ("compiled", "triton", "triton_", "triton_"),
         ("custom_backward", "torch", "", "libtorch_cuda.so"),
         ("hugging_face", "transformers", "", "libtorch_cuda.so"),
         ("cupy", "cupy", "far_write", None),
@@ -126,10 +126,8 @@ def test_the_users_line_is_named(job, module, kernel, file, tmp_path):
     assert kernel in details["kernel_symbol"]
     assert Path(details["file"]).name.startswith(file) if file else "file" not in details
     assert ("--dump" in result.stderr) == (job == "triton")
-    # torch.compile runs a rewritten copy of the user's function, so its call may be the next frame out.
-    shown = details["launched"] + details["from"] * (job == "compiled")
-    assert f"faulty_jobs.py:{marked('faulty_jobs.py', job)} in " in shown
-    assert ("modeling_gpt2.py" in details.get("within", "")) == (job == "hugging_face")
+    assert f"faulty_jobs.py:{marked(JOBS, job)} in " in details["launched"]
+    assert {"hugging_face": "modeling_gpt2.py", "compiled": "in lookup"}.get(job, "") in details.get("within", "")
 
 
 def test_a_backward_pass_has_no_frames_and_says_so():

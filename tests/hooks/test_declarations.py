@@ -10,6 +10,7 @@ from support.tools import tool_file
 DRIVER, NVML, ERRORS = (
     ROOT / "csrc" / name for name in ["model/driver_abi.h", "model/nvml_abi.h", "model/driver_errors.cpp"]
 )
+TRAIL_HOOKS = ROOT / "csrc/preload/trail/hooks.cpp"
 # What each of gpushim's own types stands for. Any other type must be the very same.
 TYPES = {
     "abi::Context": "CUcontext",
@@ -19,6 +20,13 @@ TYPES = {
     "abi::Library": "CUlibrary",
     "abi::Kernel": "CUkernel",
     "abi::Function": "CUfunction",
+    "abi::Graph": "CUgraph",
+    "abi::GraphNode": "CUgraphNode",
+    "abi::CaptureStatus": "CUstreamCaptureStatus",
+    "abi::CaptureMode": "CUstreamCaptureMode",
+    "abi::NodeType": "CUgraphNodeType",
+    "abi::PointerAttribute": "CUpointer_attribute",
+    "abi::LaunchConfig": "CUlaunchConfig",
     "abi::Resources": "CUdevResourceDesc",
     "abi::LinkState": "CUlinkState",
     "abi::LinkInput": "CUjitInputType",
@@ -47,6 +55,7 @@ TYPES = {
     "nvml::ComputeMode": "nvmlComputeMode_t",
 }
 FIELDS = {
+    "abi::LaunchConfig": {"stream": "hStream"},
     "nvml::Process": {
         "pid": "pid",
         "bytes": "usedGpuMemory",
@@ -66,6 +75,13 @@ FIELDS = {
     "nvml::FieldValue": {"id": "fieldId", "scope": "scopeId", "result": "nvmlReturn", "value": "value"},
 }
 CONSTANTS = {
+    "abi::CaptureStatus::active": "CU_STREAM_CAPTURE_STATUS_ACTIVE",
+    "abi::CaptureMode::relaxed": "CU_STREAM_CAPTURE_MODE_RELAXED",
+    "abi::NodeType::kernel": "CU_GRAPH_NODE_TYPE_KERNEL",
+    "abi::NodeType::graph": "CU_GRAPH_NODE_TYPE_GRAPH",
+    "abi::NodeType::conditional": "CU_GRAPH_NODE_TYPE_CONDITIONAL",
+    "abi::PointerAttribute::memory_type": "CU_POINTER_ATTRIBUTE_MEMORY_TYPE",
+    "abi::portable_and_mapped": "CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP",
     "nvml::success": "NVML_SUCCESS",
     "nvml::not_supported": "NVML_ERROR_NOT_SUPPORTED",
     "nvml::no_permission": "NVML_ERROR_NO_PERMISSION",
@@ -108,10 +124,16 @@ typedef int VdpGetProcAddress(VdpDevice, unsigned, void**);
 
 template <class T> struct Real { using type = T; };
 template <class T> struct Real<T*> { using type = typename Real<T>::type*; };
+template <class T> struct Real<const T> { using type = const typename Real<T>::type; };
 template <class R, class... Args> struct Real<R(Args...)> { using type = R(typename Real<Args>::type...); };
 template <class Ours, class Theirs> constexpr bool same = false;
 template <class... Ours, class R, class... Theirs> constexpr bool same<int(Ours...), R(Theirs...)> =
     sizeof(R) == sizeof(int) && std::is_same_v<typename Real<void(Ours...)>::type, void(Theirs...)>;
+// It takes so many words, and the one at `stream`, unless that is -1, is a stream.
+template <int count, int stream, class Theirs> constexpr bool takes = false;
+template <int count, int stream, class... Args> constexpr bool takes<count, stream, CUresult(Args...)> =
+    sizeof...(Args) == count && ((sizeof(Args) <= 8 && std::is_scalar_v<Args>) && ...) &&
+    std::array<bool, sizeof...(Args) + 1>{true, std::is_same_v<Args, CUstream>...}[stream + 1];
 static_assert(int(abi::Attribute::major) == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(int(abi::JitOption::error_log) == CU_JIT_ERROR_LOG_BUFFER);
 static_assert(int(abi::JitOption::error_log_size) == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
@@ -123,7 +145,7 @@ def header(name):
     return tool_file(f"newest-headers/nvidia/*/include/{name}").read_text()
 
 
-def mismatches(folder, driver=None, nvml=None):
+def mismatches(folder, driver=None, nvml=None, hooks=None):
     """The functions and types that do not match."""
     driver, nvml = driver or DRIVER.read_text(), nvml or NVML.read_text()
     (folder / "GL").mkdir()
@@ -147,6 +169,10 @@ def mismatches(folder, driver=None, nvml=None):
     assert len(functions) > 40
     for space, name in functions:
         lines.append(f'#undef {name}\nstatic_assert(same<{space}::{name}, decltype(::{name})>, "[{name}]");')
+    wrapped = re.findall(r"GPUSHIM_[A-Z]+\((cu\w+), (\d+), \w+(?:<(\d+)>)?", hooks or TRAIL_HOOKS.read_text())
+    assert len(wrapped) > 60
+    for name, count, stream in wrapped:
+        lines.append(f'#undef {name}\nstatic_assert(takes<{count}, {stream or -1}, decltype(::{name})>, "[{name}]");')
     result = run(
         "g++",
         "-std=c++20",
@@ -173,7 +199,8 @@ def test_a_swapped_argument_or_field_is_caught(tmp_path):
     nvml = NVML.read_text().replace("total;\n  uint64_t free", "free;\n  uint64_t total")
     nvml = nvml.replace("gpu_is_lost = 15", "gpu_is_lost = 14")
     caught = {"cuDeviceGetName", "cuKernelGetFunction", "nvml::Memory", "nvml::gpu_is_lost"}
-    assert mismatches(tmp_path, driver, nvml) == caught
+    hooks = TRAIL_HOOKS.read_text().replace("Launch, 2, Replays<1>", "Launch, 2, Replays<0>").replace(", 11,", ", 10,")
+    assert mismatches(tmp_path, driver, nvml, hooks) == caught | {"cuGraphLaunch", "cuLaunchKernel"}
 
 
 @pytest.fixture

@@ -299,6 +299,47 @@ def test_damage_that_does_not_matter_loses_nothing(faults):
     assert (fault["kernel"], "source" in fault) == ("scatter_rows", False)
 
 
+def test_a_trap_is_a_fault_at_the_instruction_before_its_lanes(faults):
+    trapping = Warp(BAD + 0x10, CUBIN[SCATTER], is_broken=True)
+    [fault] = faults(Gpu([CUBIN], [trapping, Warp(CUBIN["spin"], CUBIN["spin"])]))
+    assert (fault["kernel"], fault["fault"], fault["pc"], "evidence" in fault) == (
+        "scatter_rows",
+        "trap",
+        hex(BAD),
+        False,
+    )
+
+
+def test_a_directory_has_each_of_its_dumps_read(tmp_path):
+    (tmp_path / "job.log").write_text("not a dump")
+    (tmp_path / "renamed").write_bytes(dumps.dump_of_fault(SCATTER))
+    (tmp_path / "n01-7-1.nvcudmp").write_bytes(dumps.dump_of_fault("other", ASSERTION))
+    result = cli("locate", f"{tmp_path}/")
+    assert (result.status, result.stderr, result.stdout.count("error[kernel-fault]")) == (1, "", 2)
+    assert f"{tmp_path}/renamed:\ngpushim: error[kernel-fault]: kernel scatter_rows" in result.stdout
+    (tmp_path / "unfinished.nvcudmp").touch()
+    result = cli("locate", tmp_path, "--json")
+    assert (len(result.json()["findings"]), result.json()["unread"]) == (2, [str(tmp_path / "unfinished.nvcudmp")])
+
+
+def test_run_dump_only_sets_the_drivers_variables(tmp_path):
+    lines = cli("run", "--dump", "new folder", "--", "env", cwd=tmp_path).stdout.splitlines()
+    variables = dict(
+        line.split("=", 1) for line in lines if line.startswith(("CUDA_CORE", "CUDA_ENABLE", "GPUSHIM_LOCATE"))
+    )
+    assert variables.pop("CUDA_COREDUMP_FILE") == f"{tmp_path}/new folder/%h-%p-%t.nvcudmp"
+    flags = variables.pop("CUDA_COREDUMP_GENERATION_FLAGS").split(",")
+    assert ("skip_global_memory" in flags, "skip_abort" in flags) == (True, False)
+    assert (variables, (tmp_path / "new folder").is_dir()) == ({"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}, True)
+
+
+@pytest.mark.parametrize(("folder", "cause"), [("file", "Not a directory"), ("100%", "placeholder"), (" ", "needs a")])
+def test_run_dump_refuses_a_directory_that_the_driver_could_not_use(tmp_path, folder, cause):
+    (tmp_path / "file").touch()
+    result = cli("run", "--dump", folder, "--", "echo", "started", cwd=tmp_path)
+    assert (result.status, result.stdout, cause in result.stderr) == (2, "", True), result
+
+
 def test_what_is_no_file_is_refused_at_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, cause in [("pipe", "not a regular file"), (".", "no CUDA core dump"), ("gone", "No such file")]:

@@ -10,6 +10,7 @@ export PATH=$PATH:$GPUSHIM_TEST_TOOLS/julia/bin
 
 install_conda libstdcxx --no-deps 'libstdcxx>=14'
 install_conda gcc-13 gxx_linux-64=13
+install_conda python-3.14 python=3.14
 install_cuobjdump
 install_conda nvcc-12.0 --no-deps cuda-nvcc-tools=12.0.76 cuda-nvcc-impl=12.0.76 cuda-nvcc-dev_linux-64=12.0.76 \
   cuda-cudart-dev_linux-64=12.0.107 cuda-cudart-static_linux-64=12.0.107 cuda-cudart_linux-64=12.0.107

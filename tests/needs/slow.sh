@@ -3,6 +3,8 @@
 install_debian bubblewrap qemu-user googletest g++-aarch64-linux-gnu
 install_debian slurmctld slurmd slurm-client munge iproute2 logrotate prometheus-node-exporter
 install_conda python39 python=3.9 pip
+for release in 3.9 3.10 3.11 3.12 3.13; do install_conda "python-$release" "python=$release"; done
+for release in 3.13 3.14; do install_conda "python-${release}t" "python-freethreading=$release"; done
 install_conda manylinux gxx_linux-64=13 sysroot_linux-64=2.28
 install_conda environment-modules environment-modules
 install_conda stub-12.4 --no-deps cuda-driver-dev_linux-64=12.4.127

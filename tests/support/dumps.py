@@ -119,6 +119,7 @@ class Warp:
     error_pc: int = 0
     active: int = 0xFFFF_FFFF  # the other lanes are at the kernel's entry
     returns: tuple = ()
+    is_broken: bool = False  # stopped at a trap
 
 
 def faulted_warp(pc, exception=ILLEGAL_ADDRESS, **options):
@@ -152,7 +153,9 @@ class _Writer:
 
     def warp(self, warp, grid, sms, row):
         blocks = self.table("blocks", [struct.pack("<Q3I", grid, *warp.block)], sms, row)
-        state = struct.pack("<Q5I", warp.error_pc or 0xBAD, 0, 0xFFFF_FFFF, warp.active, 0, bool(warp.error_pc))
+        state = struct.pack(
+            "<Q5I", warp.error_pc or 0xBAD, 0, 0xFFFF_FFFF, warp.active, warp.is_broken, bool(warp.error_pc)
+        )
         warps = self.table("warps", [state], blocks)
         if not warp.lanes:
             return

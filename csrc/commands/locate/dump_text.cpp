@@ -134,7 +134,7 @@ Finding kernel_fault(const Site& site) {
   details.insert(details.end(), {{"thread", unless_empty(threads_text(site))},
                                  {"evidence", unless_empty(doubts_of(site))},
                                  {"fault", kind != nullptr ? kind->name : "unknown"},
-                                 {"exception", site.exception},
+                                 {"exception", site.exception == trapped ? Value() : Value(site.exception)},
                                  {"gpu", gpu.label},
                                  {"pci_bus", site.pci_bus}});
   return {"kernel-fault",

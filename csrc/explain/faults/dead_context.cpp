@@ -1,22 +1,22 @@
 #include "explain/faults/dead_context.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace gpushim::rules {
 namespace {
 
-// It is in a file that no package owns, or the user's line called Triton with nothing between, as torch.compile has.
+// It is in a file that no package owns, or the user's own line called Triton. torch.compile's kernels are neither.
 bool is_users_own_kernel(const Finding& fault) {
-  const std::string file = fault.detail("file");
-  if (!file.empty())
+  std::vector<std::string> paths;
+  for (const Value& frame : field(fault.details, "launched_at").items()) paths.push_back(frame["file"].text());
+  if (contains(join(paths), "/torch/_inductor/")) return false;
+  if (const std::string file = fault.detail("file"); !file.empty())
     return fault.detail("package").empty() && !contains(file, "-packages/") && !file.starts_with("/usr/");
-  bool is_triton = false;
-  for (const Value& frame : field(fault.details, "launched_at").items()) {
-    const std::string path = frame["file"].text();
-    if (!contains(path, "-packages/triton/")) return is_triton && !contains(path, "-packages/");
-    is_triton = true;
-  }
-  return false;
+  const auto caller =
+      std::ranges::find_if(paths, [](const auto& path) { return !contains(path, "-packages/triton/"); });
+  return caller != paths.begin() && caller != paths.end() && !contains(*caller, "-packages/");
 }
 
 }  // namespace

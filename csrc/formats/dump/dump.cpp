@@ -60,7 +60,8 @@ class SiteCollector {
     // The damaged cubin may be the one that was needed.
     if (damage_ && pc != 0 && code.cubin == 0 && kernel.name.empty()) throw Unreadable(*damage_);
 
-    const bool is_exact = warp.has_error_pc || warp.exception == no_exception || warp.exception == failed_assertion;
+    const bool is_exact = warp.has_error_pc || warp.exception == no_exception || warp.exception == failed_assertion ||
+                          warp.exception == trapped;
     Key key{warp.device, warp.exception, is_exact, kernel.address, code.function.address, code.lines.empty() ? pc : 0,
             {}};
     for (const SourceLine& line : code.lines) std::get<Lines>(key).emplace_back(line.file.data(), line.line);

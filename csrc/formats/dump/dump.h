@@ -16,6 +16,7 @@ using Index = std::array<uint32_t, 3>;
 // Of cudadebugger.h's exception numbers, those that the reader treats apart.
 inline constexpr int no_exception = 0;
 inline constexpr int unknown_exception = -1;
+inline constexpr int trapped = -2;  // no exception is recorded for __trap(), so this number is our own
 inline constexpr int failed_assertion = 12;
 
 struct Place {

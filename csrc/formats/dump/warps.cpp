@@ -4,9 +4,12 @@
 //   the warp    has the faulting PC
 //   the SM      has the exception and a faulting PC (driver 555 and later). It is all that is left of a bad write,
 //               since a warp does not wait for its writes, and ends
+//
+// __trap() leaves none of these. Its warp is marked as stopped at a breakpoint, with its lanes on the next instruction.
 
 #include "formats/dump/warps.h"
 
+#include <bit>
 #include <map>
 #include <set>
 
@@ -23,7 +26,7 @@ constexpr size_t device_instruction_size = 64;
 constexpr size_t grid_id = 0, grid_entry = 24;
 constexpr size_t sm_exception = 8, sm_has_error_pc = 12, sm_error_pc = 16;
 constexpr size_t block_grid_id = 0, block_index = 8;
-constexpr size_t warp_error_pc = 0, warp_active_lanes = 16, warp_has_error_pc = 24;
+constexpr size_t warp_error_pc = 0, warp_active_lanes = 16, warp_is_broken = 20, warp_has_error_pc = 24;
 constexpr size_t lane_pc = 0, lane_number = 16, lane_thread = 20, lane_exception = 32;
 constexpr size_t frame_return_address = 8, frame_level = 16;
 
@@ -94,8 +97,12 @@ class WarpReader {
     });
     if (!chosen) return;
     if (warp.faulted_lanes != 0) warp.exception = chosen->at<int32_t>(lane_exception);
+    if (warp.exception == no_exception && row.at<uint32_t>(warp_is_broken) != 0) {
+      warp.exception = trapped;
+      warp.faulted_lanes = std::popcount(row.at<uint32_t>(warp_active_lanes));
+    }
     if (const auto pc = chosen->at<uint64_t>(lane_pc); !warp.has_error_pc) {
-      warp.pc = warp.exception == failed_assertion ? call_before(pc, lanes) : pc;
+      warp.pc = warp.exception == failed_assertion || warp.exception == trapped ? call_before(pc, lanes) : pc;
     }
     warp.thread = chosen->at<Index>(lane_thread);
     warp_of_lane_[chosen->id()] = found->second;

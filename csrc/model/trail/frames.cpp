@@ -23,7 +23,7 @@ std::string_view path_in_packages(std::string_view path) {
 
 // Compilers' caches, such as torch.compile's, name a file by its hash. Others have no file at all.
 bool is_generated(std::string_view path) {
-  if (path.starts_with('<')) return !starts_with_any(path, {"<string>", "<stdin", "<ipython-", "<python-input"});
+  if (path.starts_with('<')) return !starts_with_any(path, {"<stdin", "<ipython-", "<python-input"});
   return file_name(path).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") >= 32 && path.ends_with(".py");
 }
 
@@ -38,6 +38,22 @@ Author author_of(std::string_view path) {
   const bool is_standard = contains(path, "/lib/python3") || contains(path, "/lib64/python3");
   const bool is_packages_command = directory_name(path).ends_with("/bin") && !path.ends_with(".py");
   return is_standard || is_packages_command || is_generated(path) ? Author::framework : Author::user;
+}
+
+// A frame's neighbours can tell what its file cannot.
+std::vector<Author> authors_of(std::span<const Frame> frames) {
+  const auto is_dynamo = [](const Frame& frame) { return frame.file.ends_with("/torch/_dynamo/eval_frame.py"); };
+  std::vector<Author> authors(frames.size());
+  bool is_command_line = true, is_compiled = false;
+  for (size_t i = frames.size(); i-- > 0;) {
+    // Libraries exec() code under this name. It is the user's only as the outermost, which is `python -c`.
+    is_command_line = is_command_line && frames[i].file == "<string>";
+    authors[i] = is_command_line ? Author::user : author_of(frames[i].file);
+    // torch.compile replaces a function's body with one call, which has the line of its decorator.
+    if (is_compiled && i > 0 && is_dynamo(frames[i - 1])) authors[i] = std::max(authors[i], Author::package);
+    is_compiled = is_compiled || is_dynamo(frames[i]);
+  }
+  return authors;
 }
 
 std::string source_line(const Frame& frame, const Snapshot& process) {
@@ -60,11 +76,12 @@ std::string source_line(const Frame& frame, const Snapshot& process) {
 }  // namespace
 
 ChosenFrames choose_frames(std::span<const Frame> frames) {
-  Author best = Author::framework;
-  for (const Frame& frame : frames) best = std::min(best, author_of(frame.file));
+  const std::vector<Author> authors = authors_of(frames);
+  const Author best = authors.empty() ? Author::user : std::ranges::min(authors);
   ChosenFrames chosen;
-  for (const Frame& frame : frames) {
-    const Author author = author_of(frame.file);
+  for (size_t i = 0; i < frames.size(); ++i) {
+    const Frame& frame = frames[i];
+    const Author author = authors[i];
     if (author == best) {
       chosen.own.push_back(&frame);
     } else if (author == Author::package && chosen.own.empty() && chosen.within == nullptr) {

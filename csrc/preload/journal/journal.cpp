@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "base/environment_copy.h"
-#include "base/json.h"
 #include "base/shared.h"
 #include "base/shield.h"
 #include "base/text.h"
@@ -22,6 +21,7 @@
 #include "preload/journal/host_output.h"
 #include "preload/journal/log.h"
 #include "preload/journal/output.h"
+#include "preload/journal/probes.h"
 
 namespace gpushim::journal {
 namespace {
@@ -44,14 +44,7 @@ struct Entry {
   bool awaits_explanation = false;
 };
 
-struct Probe {
-  Code code;
-  std::string cause;
-  Question question;
-};
-
 struct Store {
-  std::vector<Probe> probes;
   std::vector<Entry> entries;
   std::set<std::string> events;
   std::vector<Code> shown_by_binding;
@@ -278,20 +271,11 @@ void accept_risk_of_explaining() {
 }
 
 void raise_probes() {
-  std::vector<Question> questions;
-  for (Probe& probe : std::exchange(store.lock()->probes, {})) questions.push_back(std::move(probe.question));
-  withdraw_posts();
-  for (const std::string& post : take_posts()) {
-    if (auto question = wire::decode<Question>(post)) questions.push_back(std::move(*question));
-  }
   bool fatal = false;
-  std::set<std::string> raised;  // many workers post the same
-  for (Question& question : questions) {
-    auto finding = from_record(parse_json(question.plain).value_or(Value()));
-    if (!finding || !raised.insert(cat(finding->code.name(), finding->cause)).second) continue;
+  for (auto& [finding, facts] : take_probes()) {
     accept_risk_of_explaining();
-    const Code code = finding->code;
-    fatal |= publish(code, std::move(*finding), std::move(question.facts), Printing::now);
+    const Code code = finding.code;
+    fatal |= publish(code, std::move(finding), std::move(facts), Printing::now);
   }
   if (fatal) exit_strictly();
 }
@@ -358,31 +342,6 @@ void print_stored(Code code, const std::string& cause) {
   const Value record = known->record;
   state.reset();
   print_record(code, cause, record);
-}
-
-void record_failure(const Finding& finding, Facts facts, bool is_probe) {
-  if (!is_probe) return record(finding, std::move(facts));
-  const Question question = explainer::question_about(finding, facts);
-  store.lock()->probes.push_back({finding.code, finding.cause, question});
-  post_to_parent(wire::encode(question));
-  watch_exit();
-  Finding note = finding;
-  note.severity = Severity::note;
-  // By this `gpushim report` knows the note and the parent's error for one cause.
-  if (is_forked_child() && note.detail("parent_pid").empty()) note.details.push_back({"parent_pid", getppid()});
-  record(std::move(note), std::move(facts));
-}
-
-bool repeat_failure(Code code, const std::string& cause, Severity severity, bool is_probe) {
-  if (!is_probe) return repeat(code, cause, severity);
-  const auto is_same = [&](const Probe& probe) { return probe.code == code && probe.cause == cause; };
-  const bool stands = std::ranges::any_of(store.lock()->probes, is_same);
-  return stands && repeat(code, cause, Severity::note);
-}
-
-void drop_probes() {
-  store.lock()->probes.clear();
-  withdraw_posts();
 }
 
 std::vector<std::string> note_shown(Code code) {

@@ -36,13 +36,6 @@ void record_every_time(Finding finding);
 // As record(), but it is printed only if print_stored() follows.
 void record_unprinted(Finding finding, Facts facts);
 void print_stored(Code code, const std::string& cause);
-// For a failure of a kind that programs probe for. If it `is_probe`, it is a note unless this process then exits with a
-// failure, or the parent that forked it does. Then it is recorded again as it is given here.
-void record_failure(const Finding& finding, Facts facts, bool is_probe);
-// As repeat(), before that. A probe that has been dropped does not count.
-bool repeat_failure(Code code, const std::string& cause, Severity severity, bool is_probe);
-// The process has found what it was probing for, so those stay notes.
-void drop_probes();
 
 // A binding shows a finding with this code. None is printed at the exit, even one that is only recorded then. Returns
 // the texts of those that stderr has had already.

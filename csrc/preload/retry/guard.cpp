@@ -20,6 +20,7 @@
 #include "preload/explainer/client.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
+#include "preload/journal/probes.h"
 #include "preload/retry/episodes.h"
 #include "preload/start/busy_gpu.h"
 #include "preload/start/failed_call.h"

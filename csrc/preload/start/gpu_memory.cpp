@@ -10,6 +10,7 @@
 #include "preload/driver/state.h"
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
+#include "preload/journal/probes.h"
 #include "preload/start/busy_gpu.h"
 #include "preload/start/confinement.h"
 

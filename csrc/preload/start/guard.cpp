@@ -19,6 +19,7 @@
 #include "preload/guard.h"
 #include "preload/journal/journal.h"
 #include "preload/journal/output.h"
+#include "preload/journal/probes.h"
 #include "preload/loader/address_map.h"
 #include "preload/loader/object_files.h"
 #include "preload/start/failed_call.h"

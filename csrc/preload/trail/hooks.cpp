@@ -204,6 +204,9 @@ void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_BLOCKING(cuMemsetD2D8_v2, 5, Fills);
 
   GPUSHIM_ASYNC(cuStreamWaitEvent, 3, Waits<0>);
+  GPUSHIM_ASYNC(cuStreamWaitValue32, 4, Waits<0>);
+  GPUSHIM_ASYNC(cuStreamWaitValue64, 4, Waits<0>);
+  GPUSHIM_ASYNC(cuStreamBatchMemOp, 4, Waits<0>);
   GPUSHIM_ASYNC(cuStreamWaitValue32_v2, 4, Waits<0>);
   GPUSHIM_ASYNC(cuStreamWaitValue64_v2, 4, Waits<0>);
   GPUSHIM_ASYNC(cuStreamBatchMemOp_v2, 4, Waits<0>);
