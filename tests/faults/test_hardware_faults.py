@@ -40,7 +40,7 @@ def test_a_hardware_error_is_for_the_administrator(error, nvml):
 def test_the_gpu_is_not_accused_of_a_kernels_bug(error, nvml, health):
     result = job(dying(error), nvml)
     assert result.codes == ["context-dead"]
-    assert (health in result.stderr, "CUDA_LAUNCH_BLOCKING=1" in result.stderr) == (True, True)
+    assert (health in result.stderr, "--locate" in result.stderr) == (True, True)
 
 
 @pytest.mark.parametrize("strict", ["on", "hardware-fault", "context-dead"])

@@ -8,6 +8,8 @@
 //
 //   program -> wrapper (hooks.cpp) -> the driver's function -> an event (events.h) -> each guard
 //
+// CUPTI could show these calls too, but a second subscriber blinds torch.profiler.
+//
 // A wrapper calls the driver first, and then tells the guards inside shielded(). A guard may ask for a failed call to
 // be repeated, or for another kernel image to be loaded. Only "steps" of starting CUDA (cuInit, and creating contexts
 // and streams), loads of kernel images and a few queries are wrapped. Launches, copies and synchronisation are not, so

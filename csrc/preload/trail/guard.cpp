@@ -46,6 +46,7 @@ void stand_aside(const char* cause, const std::string& why, const char* help) {
 
 // For a process that has a context.
 void start_trail() {
+  if (!options().locate) return;
   if (wrapping == Wrapping::too_late || driver::status().missed_start) {
     return stand_aside("too-late", "the program had started CUDA already, and launches by pointers that it took then",
                        "set the option before the first CUDA call, even torch.cuda.is_available(), as `gpushim run "

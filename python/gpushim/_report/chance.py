@@ -1,4 +1,11 @@
-"""Whether faults gather on a place, a host or a GPU, beyond what chance explains. docs/clusters.md gives the method."""
+"""Whether faults gather on a place, a host or a GPU, beyond what chance explains.
+
+A place is accused when all of these hold:
+
+1. It has FEWEST_FAULTS faulty visits or more, at LEAST_RATIO times the other places' rate or more.
+2. Fisher's one-sided exact test, multiplied by the number of places tested, is within the rate of false alarms.
+3. If most of its faults came in jobs that were clean nowhere, the same test over whole jobs agrees.
+"""
 
 from __future__ import annotations
 

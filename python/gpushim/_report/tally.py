@@ -1,4 +1,9 @@
-"""The runs of jobs on each place, a host or a GPU, and which places are suspect. docs/clusters.md gives the method."""
+"""The runs of jobs on each place, a host or a GPU, and which places are suspect.
+
+A run is one step, restart or array task of a job on one place. chance.py is asked three questions about each place:
+its jobs against other places' jobs; its runs against other places' runs in the same job; and, for the faults that no
+job can bring along, its runs against all other runs. A suspect is cleared by enough later runs that got a context.
+"""
 
 from __future__ import annotations
 

@@ -3,8 +3,8 @@
 import pytest
 
 from support.cluster import TIME, fault, minutes_on, report, write_process
-from support.dumps import dump_of_fault
 from support.process import SELFTEST, STAND_IN, cli, run
+from support.queueing import Job
 from support.stand_in import with_driver
 
 
@@ -83,10 +83,9 @@ def test_each_launch_has_its_own_first_and_a_lone_rank_has_none(tmp_path):
 
 
 def test_a_real_located_fault_is_one_cause_and_comes_first(tmp_path):
-    (tmp_path / "dump").write_bytes(dump_of_fault("scatter"))
     (tmp_path / "logs").mkdir()
     job = {"GPUSHIM_LOG": tmp_path / "logs", "SLURM_JOB_ID": 9}
-    with_driver("start(); cu.stand_in_fault()", GPUSHIM_LOCATE="on", STAND_IN_DUMP=tmp_path / "dump", RANK=1, **job)
+    Job(tmp_path).run("launch('bad_read'); sync()", RANK=1, **job)
     with_driver("start()", fail="cuStreamCreate=719", RANK=0, **job)
     merged = report(tmp_path / "logs")
     assert {each["code"]: each["details"]["ranks"] for each in merged["findings"]} == {

@@ -9,7 +9,7 @@ from gpushim._report.chance import at_least
 from support.simulation import FAIR_CLUSTERS, FAIR_CLUSTERS_WITH_STEPS, accused, as_runs, with_bad_host
 
 RUNS = 300
-FALSE_ALARMS = 0.005  # the share of reports that docs/clusters.md allows to accuse a sound host
+FALSE_ALARMS = 0.005  # the share of reports that chance.py allows to accuse a sound host
 
 
 @pytest.mark.parametrize("name", [*FAIR_CLUSTERS, *FAIR_CLUSTERS_WITH_STEPS])
