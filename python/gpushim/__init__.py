@@ -8,7 +8,7 @@ import sys
 
 from . import _core, _hooks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _CORE = os.path.join(_PACKAGE, "lib", "libgpushim.so")
