@@ -4,6 +4,17 @@
 //   warning  a library or some kernels do not run, and a working package may never call them
 //   note     there is a sign that the package does not need the file on that GPU
 //
+// A file that cannot run gets the first of these that applies:
+//
+//   note     the package has a better build of it: the same name but for digits, for another CUDA release or GPU
+//   note     it has only `a` and `f` images, and the package runs
+//   note     it is loose PTX, Tile IR or LTO-IR; or a loose cubin or fatbin in a package that runs
+//   note     the package compiles its kernels at run time
+//   warning  the package runs, which it does if any of its own libraries does
+//   warning  the library calls NVRTC, and has so few prebuilt kernels that it may not need them
+//   warning  the package has several libraries, all for Hopper or later, which suggests optional fast paths
+//   error    otherwise
+//
 // --require, the release gate, makes every warning an error. Files that no package owns are grouped by the argument
 // that led to them. They can excuse each other as notes, but not as warnings, since a directory may hold unrelated
 // programs.

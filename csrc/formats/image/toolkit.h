@@ -4,6 +4,9 @@
 //   PTX:                  its ISA version, in the fatbin's header.
 //   cubin, ABI version 7: e_version, which is 120 for CUDA 12.0.
 //   cubin, ABI version 8: the same number, 4 bytes into the data of .note.nv.cuinfo. CUDA 12.8 has no such note.
+//
+// Only the smallest cubins are opened, to bound the cost. A file that gives no evidence passes with any driver: one
+// whose static runtime was linked without nvcc, or one without PTX whose cubins are all obfuscated or too large.
 #pragma once
 
 #include <optional>
