@@ -11,6 +11,11 @@ from .._output import UsageError
 from . import nvcc_flags
 from .nvcc_flags import Flag
 
+#                  PyTorch  CMake       nvcc
+# a cubin          8.6      86-real     sm_86, or -gencode arch=compute_86,code=sm_86
+# a cubin and PTX  8.6+PTX  86          -arch=sm_86
+# PTX alone                 86-virtual  compute_86
+
 # The installed PyTorch's own meanings come first.
 GENERATIONS = {
     "kepler": "3.5+PTX",
