@@ -2,6 +2,9 @@
 //
 // After a warning, any crash in one of the two allocators counts. A split that is only suspected may not exist, so the
 // crash must be what such a split causes: an allocator failing on a block that it was handed by the code in question.
+//
+// A crash elsewhere in the library or in libc is never blamed on the split, even if a corrupted heap led to it. In a
+// stripped library a hidden allocator has no symbols, so the crash itself must show that it was given a foreign block.
 #pragma once
 
 #include "preload/allocator/call_stack.h"

@@ -1,5 +1,13 @@
 // What a library's imports say of an allocator that was linked into it statically. Such an allocator seldom exports
-// the symbols by which it could be named, and may export nothing at all.
+// the symbols by which it could be named, and may export nothing at all. mimalloc, for one, exports malloc and
+// operator new but hides mi_malloc. splits.cpp draws these conclusions about a library:
+//
+//   warning  it exports an allocator, uses it, and frees blocks from libc or libstdc++, as after strdup
+//   note     the same, but no import hands it a block; a warning if it is the library that was opened, and its
+//            allocator has a name and won the lookup
+//   note     it exports a nameless malloc that may only wrap another
+//   note     it seems to hide an allocator
+//   nothing  it uses an allocator under other names and leaves malloc and new alone, as pyarrow and polars do
 #pragma once
 
 #include "preload/allocator/heaps.h"
