@@ -5,7 +5,8 @@
 //
 // A program that tries one GPU after another must not wait the whole limit for each, and yet each must get its retries.
 // So like episodes on different GPUs divide one limit: the first leaves a tenth of it over, and each later one takes
-// half of what remains. Those that overlap in time cost nothing more, and share a deadline.
+// half of what remains. Those that overlap in time cost nothing more, and share a deadline. Episodes are
+// alike if they are of the same stage, and their GPUs are both busy or both not.
 #pragma once
 
 #include <vector>

@@ -3,6 +3,9 @@
 //
 // It has to be done at the driver: the runtime keeps its first cuInit failure for good. Nothing else is ever retried.
 // Frameworks recover from a failed allocation, load, launch or collective themselves, and need the answer at once.
+//
+// The driver itself keeps a few failures of its first context creation for the life of the process. Resetting the
+// device does not clear them either, so they end in retry-exhausted. A driver call that hangs is not cut short.
 
 #include <unistd.h>
 
