@@ -3,6 +3,8 @@
 // Within a major release, a new PTX version only adds instructions. Text that uses none of them means the same under
 // the older label, and text that uses one fails to compile. Its target is never lowered: host code dispatches on that,
 // and computes wrong results.
+//
+// NVIDIA does not promise this. Its compiler was observed to make the same machine code under either version.
 #pragma once
 
 #include "model/images/library_verdict.h"

@@ -24,7 +24,8 @@ struct Repair {
   image::Wrapper wrapper{};
 };
 
-// Null unless one of the targets would refuse the image for its PTX's version alone.
+// Null unless one of the targets would refuse the image for its PTX's version alone. An image whose cubin for
+// that GPU is in a form that the driver cannot read is left as it is, since the PTX beside it may be other code.
 std::shared_ptr<const Repair> repair_for(const driver::ImageLoad& load, const std::vector<image::Target>& targets);
 
 // Why a repaired image does not compile, in the compiler's words. It calls the driver, which compiles it again.
