@@ -116,6 +116,7 @@ using cuLaunchKernelEx = Result(const LaunchConfig*, Function, void**, void**);
 using cuCtxPushCurrent_v2 = Result(Context);
 using cuCtxPopCurrent_v2 = Result(Context*);
 using cuStreamGetCtx = Result(Stream, Context*);
+using cuStreamGetId = Result(Stream, unsigned long long*);
 using cuMemHostRegister_v2 = Result(void*, size_t, unsigned);
 using cuMemHostGetDevicePointer_v2 = Result(DeviceAddress*, void*, unsigned);
 using cuPointerGetAttribute = Result(void*, PointerAttribute, DeviceAddress);

@@ -113,6 +113,38 @@ def test_the_threads_own_default_stream_is_another_stream(job):
     assert [each["stream"] for each in fault["candidates"]] == [2, 0]
 
 
+def test_a_later_thread_does_not_finish_an_earlier_threads_work(job):
+    code = """
+        for name in ["bad_read", "good", "good"]:
+            launcher.launch_in_thread(cu.cuLaunchKernel_ptsz, kernel(name), c_long(1))
+    """
+    assert job.fault(code)["kernel"] == "bad_read"
+
+
+def test_a_launch_that_has_not_returned_is_a_candidate_unless_its_own_thread_reports(job):
+    code = """
+        def other(): thread = threading.Thread(target=cu.cuCtxSynchronize); thread.start(); thread.join()
+        callback = ctypes.CFUNCTYPE(None)({})
+        launch("{}", 5); cu.stand_in_after_next_launch(callback); launch("{}")
+    """
+    assert candidates(job.fault(code.format("other", "slow_sum", "bad_read"))) == [("slow_sum", 4), ("bad_read", 4)]
+    own = code.format("lambda: cu.cuCtxSynchronize() and None", "bad_read", "innocent")
+    assert job.fault(own)["kernel"] == "bad_read"
+
+
+def test_a_graph_whose_node_was_changed_does_not_blame_what_was_captured(job):
+    code = """
+        with capture() as graph: launch("innocent", 9)
+        executable = ready(graph)
+        cu.cuGraphExecKernelNodeSetParams_v2(executable, None, b"bad_read"), replay(executable)
+    """
+    fault = job.fault(code)
+    assert (fault["summary"].startswith("a kernel in a CUDA graph"), "changed nodes" in fault["evidence"]) == (
+        True,
+        True,
+    )
+
+
 def test_a_handle_that_comes_back_is_not_taken_for_the_old_one(job):
     code = """
         module = load()

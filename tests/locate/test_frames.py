@@ -38,6 +38,28 @@ def test_without_a_line_of_the_users_the_packages_is_shown(job):
     assert (fault["launched"].split(" in ")[0], "within" in fault) == ("server/run.py:3", False)
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_workers_line_is_not_that_of_the_code_that_started_it(job, method):
+    install(job, "server/worker.py", "from torch import *\ndef work():\n    start(), launch('bad_read'), sync()\n")
+    code = f"""
+        import multiprocessing, server.worker
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context({method!r}).Process(target=server.worker.work)
+            worker.start(), worker.join()
+    """
+    assert job.run(code, first="pass").only("kernel-fault")["details"]["launched"].startswith("server/worker.py:3 ")
+
+
+def test_a_full_table_of_lines_is_admitted(job):
+    code = """
+        def nest(depth): return nest(depth - 1) if depth else launch(name)
+        name = "good"
+        for turn in range(1400): exec(compile("nest(200)", f"cell{turn}.py", "exec"))
+        name = "bad_read"; nest(200)
+    """
+    assert job.fault(code)["launched"].startswith("not recorded")
+
+
 @pytest.mark.parametrize("name", ["<string>", "<eval_with_key>.3", f"/tmp/cache/c{'x2' * 25}.py"])
 def test_generated_code_is_not_the_users(job, name):
     fault = job.fault(f"exec(compile('launch(\"bad_read\")', {name!r}, 'exec'))")

@@ -106,18 +106,59 @@ def test_a_long_wait_that_ends_is_not_reported(ranks, tmp_path, is_killed_later)
 
 def test_each_wait_and_its_end_is_logged_and_none_is_printed(job):
     code = """
+        launch("slow_sum")
         import glob
         def await_notes(count):
             while open(glob.glob(os.environ["GPUSHIM_LOG"] + "/*")[0]).read().count("kernel-stalled") < count:
                 time.sleep(0.01)
-        for turn in range(2):
-            launch("slow_sum"), await_notes(turn * 4 + 1)
-            cu.stand_in_release(), await_notes(turn * 4 + 3)
+        await_notes(1), cu.stand_in_release(), await_notes(3)
+        launch("good"), await_notes(5)
+        launch("slow_sum"), await_notes(6), cu.stand_in_release(), await_notes(8)
     """
     result = job.run(code, _GPUSHIM_LOOK_MS=5, GPUSHIM_STRICT="on")
     assert (result.status, result.stderr, result.loud) == (0, "", [])
     states = [each["details"]["state"] for each in result.findings]
-    assert states == ["stalled", "ended", "idle", "ended", "stalled", "ended", "idle", "finished"]
+    assert states == ["stalled", "ended", "idle", "ended", "recovered", "stalled", "ended", "idle", "finished"]
+
+
+AWAIT = """
+    import glob
+    def await_state(state, count=1):
+        while open(glob.glob(os.environ["GPUSHIM_LOG"] + "/*")[0]).read().count(f'"{state}"') < count: time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "cu.stand_in_release(); raise KeyError",
+        "cu.stand_in_release(); await_state('ended'); os._exit(0)",
+        "launch('good', 5); await_state('stalled', 2); os._exit(9)",
+    ],
+    ids=["fails at once", "leaves by _exit", "has a kernel that stays"],
+)
+def test_a_process_that_went_on_is_no_hang(job, tmp_path, ending):
+    job.run(
+        f"{AWAIT}    launch('slow_sum'); await_state('stalled'); {ending}",
+        _GPUSHIM_LOOK_MS=10,
+        GPUSHIM_LOG=tmp_path / "logs",
+    )
+    assert cli("report", tmp_path / "logs", "--json").json()["hangs"] == []
+
+
+def test_ranks_in_one_helper_are_told_apart_by_its_callers(job):
+    code = """
+        def reduce(): launch("ncclDevKernel_AllReduce")
+        if os.environ["RANK"] == "2": reduce()
+        else: reduce()
+        pause()
+    """
+    with ExitStack() as stack:
+        for rank in range(3):
+            stack.enter_context(job.paused(code, RANK=rank, SLURM_JOB_ID="helper"))
+        shown = cli("locate", "--all").stdout
+    assert "2 ranks wait in ncclDevKernel_AllReduce from train.py:2, by way of train.py:4 (ranks 0-1)" in shown
+    assert "rank 2 waits in ncclDevKernel_AllReduce from train.py:2, by way of train.py:3 (pid" in shown
 
 
 def test_a_job_that_keeps_launching_logs_nothing(job):

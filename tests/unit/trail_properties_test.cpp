@@ -159,7 +159,7 @@ TEST(TrailProperties, AnyDamageIsReadWithinBounds) {
       for (const Work& head : stream.heads) ASSERT_LE(head.frames.size(), max_depth);
     }
     ASSERT_FALSE(Value(activity_fields(snapshot, streams)).json().empty());
-    if (const auto fault = blame(snapshot, 700, false)) {
+    if (const auto fault = blame(snapshot, 700, std::nullopt)) {
       ASSERT_LE(std::ranges::count(render(to_record(*fault)), '\n'), 10) << "seed " << seed;
     }
   }

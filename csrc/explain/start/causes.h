@@ -1,4 +1,4 @@
-// The table of known causes of a failed start. docs/failed-starts.md has it in words.
+// The table of known causes of a failed start. docs/failed-starts.md lists those that can be shown.
 #pragma once
 
 #include "model/failed_start.h"

@@ -78,6 +78,7 @@ struct Operation {
   std::atomic<uint64_t> number;  // 0 while the rest is being written
   std::atomic<Subject> subject;
   std::atomic<Progress> progress;
+  std::atomic<uint32_t> thread;  // enough of its address to tell it from the others
 };
 
 struct Lane {
@@ -116,9 +117,10 @@ struct Header {
   int32_t pid;                  // in its own namespace. A forked child has the file too
   int32_t rank;                 // -1 if it has none
   TextId job, directory;
-  int64_t started;                     // in seconds since 1970
-  std::atomic<uint8_t> has_python;     // whose frames can be read
-  std::atomic<uint8_t> is_incomplete;  // some operation could not be recorded
+  int64_t started;                         // in seconds since 1970
+  std::atomic<uint8_t> has_python;         // whose frames can be read
+  std::atomic<uint8_t> is_incomplete;      // some operation could not be recorded
+  std::atomic<uint8_t> has_edited_graphs;  // so a node may no longer be the kernel that was captured
   std::atomic<uint32_t> lanes_used;
   std::atomic<uint32_t> captured_count;  // raised before the entries are written
   std::atomic<TextId> last_kernel;

@@ -15,6 +15,7 @@ struct Unfinished {
   uint64_t number;
   Subject subject;
   Progress progress;
+  uint32_t thread;
 };
 
 Bytes text_of(const Trail& trail, TextId id, size_t limit = max_name_size) {
@@ -41,14 +42,14 @@ std::vector<Frame> frames_of(const Trail& trail, StackId stack) {
 std::optional<Unfinished> copy_of(const Lane& lane, uint64_t number) {
   const Operation& operation = lane.ring[number % ring_size];
   if (operation.number != number) return std::nullopt;
-  const Unfinished copy{number, operation.subject, operation.progress};
+  const Unfinished copy{number, operation.subject, operation.progress, operation.thread};
   return operation.number == number ? std::optional(copy) : std::nullopt;
 }
 
 // Oldest first. `has_overflowed` says that older ones may be unfinished too.
-std::vector<Unfinished> unfinished_in(const Trail& trail, size_t index, bool& has_overflowed) {
+std::vector<Unfinished> unfinished_in(const Trail& trail, size_t index, uint64_t latest, bool& has_overflowed) {
   const Lane& lane = trail.lanes[index];
-  const uint64_t retired = lane.retired, latest = lane.latest;
+  const uint64_t retired = lane.retired;
   const auto& marks = trail.marks[lane.context % max_contexts].lanes[index];
   const uint64_t count = latest > retired ? std::min<uint64_t>(latest - retired, ring_size) : 0;
   std::vector<Unfinished> found;
@@ -85,13 +86,13 @@ void add_captured(const Trail& trail, uint32_t what, Work& replay) {
 std::vector<Work> heads_of(const Trail& trail, const std::vector<Unfinished>& unfinished) {
   std::vector<Work> heads;
   std::bitset<max_seats> seats;
-  for (const auto& [number, subject, progress] : unfinished) {
+  for (const auto& [number, subject, progress, thread] : unfinished) {
     if (number - unfinished[0].number > unfinished[0].progress.overlaps) break;
     if (seats[progress.seat % max_seats]) continue;
     seats.set(progress.seat % max_seats);
     Work& work = heads.emplace_back(read_work(trail, progress.kind, subject, progress.is_borrowed_stack));
     work.is_wait = progress.is_wait;
-    work.is_in_call = progress.state == CallState::in_call;
+    if (progress.state == CallState::in_call) work.calling_thread = thread;
     if (work.kind == Kind::graph && !work.is_wait) add_captured(trail, subject.what, work);
   }
   return heads;
@@ -118,7 +119,7 @@ Work read_work(const Trail& trail, Kind kind, Subject subject, bool is_borrowed_
 
 bool is_idle(const Trail& trail, size_t lane) {
   bool has_overflowed = false;
-  return unfinished_in(trail, lane, has_overflowed).empty();
+  return unfinished_in(trail, lane, trail.lanes[lane].latest, has_overflowed).empty();
 }
 
 Snapshot read(const Trail& trail) {
@@ -131,17 +132,20 @@ Snapshot read(const Trail& trail) {
   snapshot.started = header.started;
   snapshot.has_python = header.has_python != 0;
   snapshot.is_incomplete = header.is_incomplete != 0;
+  snapshot.has_edited_graphs = header.has_edited_graphs != 0;
   snapshot.last = read_work(trail, Kind::kernel, {header.last_kernel, header.last_stack}, false);
   for (size_t index = 0; index < std::min<size_t>(header.lanes_used, max_lanes); ++index) {
     const Lane& lane = trail.lanes[index];
-    snapshot.operations += lane.latest;
+    const uint64_t latest = lane.latest;
+    snapshot.operations += latest;
     bool has_overflowed = false;
-    const std::vector<Unfinished> unfinished = unfinished_in(trail, index, has_overflowed);
+    const std::vector<Unfinished> unfinished = unfinished_in(trail, index, latest, has_overflowed);
     if (unfinished.empty()) continue;
     const ContextLabel& context = header.contexts[lane.context % max_contexts];
     PendingStream& stream = snapshot.streams.emplace_back();
     stream.lane = index;
     stream.number = unfinished[0].number;
+    stream.latest = latest;
     stream.stream = lane.stream;
     stream.device = context.device;
     stream.gpu_name = text_of(trail, context.gpu_name);

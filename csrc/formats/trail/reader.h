@@ -24,7 +24,7 @@ struct Work {
   std::vector<Frame> frames;       // innermost first
   bool is_borrowed_stack = false;  // as in Progress, as is the next
   bool is_wait = false;
-  bool is_in_call = false;  // the driver has not accepted it yet
+  std::optional<uint32_t> calling_thread;  // its thread_tag(), while the driver's call has not returned
   // Of a graph: the captured operations that may be running, and whether it may be running something else.
   std::vector<Work> captured;
   bool has_other_nodes = false;
@@ -33,6 +33,7 @@ struct Work {
 struct PendingStream {
   size_t lane = 0;
   uint64_t number = 0;  // of its first unfinished operation, which tells whether it makes progress
+  uint64_t latest = 0;  // the number of its last one
   uint64_t stream = 0;
   int device = 0;
   std::string gpu_name;
@@ -48,6 +49,7 @@ struct Snapshot {
   int64_t started = 0;
   bool has_python = false;
   bool is_incomplete = false;
+  bool has_edited_graphs = false;
   uint64_t operations = 0;  // so far
   std::vector<PendingStream> streams;
   Work last;  // the last kernel, and the last Python frames, which may be those of another operation

@@ -24,19 +24,21 @@ struct Candidate {
 struct Suspects {
   std::vector<Candidate> candidates;
   std::vector<const Work*> heads;  // those in the streams: each is a candidate, or the replay of some
+  bool has_gap = false;            // in the streams, so that it may be none of the heads
   std::string doubt;               // why it may be none of them
 };
 
-Suspects find_suspects(const Snapshot& process, bool may_be_copy, bool launches_block) {
+Suspects find_suspects(const Snapshot& process, bool may_be_copy, std::optional<uint32_t> messenger) {
   const auto can_fault = [&](const Work& work) { return may_be_copy || work.kind <= Kind::graph; };
   Suspects suspects;
+  suspects.has_gap = process.is_incomplete ||
+                     std::ranges::any_of(process.streams, [](const auto& stream) { return stream.heads.empty(); });
   if (process.is_incomplete) suspects.doubt = "some launches could not be recorded";
   for (const PendingStream& stream : process.streams) {
     if (stream.heads.empty()) suspects.doubt = "one stream had more launches pending than the trail holds";
     for (const Work& head : stream.heads) {
-      // The call that brings the news of a fault has usually not queued its own kernel. A copy may be under way.
-      const bool has_started = !head.is_wait && (!head.is_in_call || launches_block || head.kind > Kind::graph);
-      if (!has_started || !can_fault(head)) continue;
+      const bool is_messengers_launch = messenger && head.calling_thread == messenger && head.kind <= Kind::graph;
+      if (head.is_wait || is_messengers_launch || !can_fault(head)) continue;
       suspects.heads.push_back(&head);
       const size_t before = suspects.candidates.size();
       for (const Work& captured : head.captured) {
@@ -46,6 +48,8 @@ Suspects find_suspects(const Snapshot& process, bool may_be_copy, bool launches_
         suspects.candidates.push_back({&stream, &head, nullptr});
       } else if (head.has_other_nodes) {
         suspects.doubt = "the graph has other nodes too, such as child graphs or conditional nodes";
+      } else if (process.has_edited_graphs) {
+        suspects.doubt = "the program has changed nodes of its graphs since it captured them";
       }
     }
   }
@@ -62,7 +66,7 @@ std::string culprit_of(const Suspects& suspects) {
   const bool is_in_graph = suspects.heads.size() == 1 && suspects.heads[0]->kind == Kind::graph;
   if (suspects.candidates.size() == 1 && suspects.doubt.empty() && first.work->kind != Kind::graph)
     return name_of(*first.work) + (is_in_graph ? " in a CUDA graph" : "");
-  if (is_in_graph && suspects.doubt.empty()) return "a kernel in a CUDA graph";
+  if (is_in_graph && !suspects.has_gap) return "a kernel in a CUDA graph";
   return suspects.doubt.empty() ? cat("one of ", suspects.candidates.size(), " launches") : "a kernel";
 }
 
@@ -136,14 +140,13 @@ Value::List candidate_records(const std::vector<Candidate>& candidates) {
 
 }  // namespace
 
-std::optional<Finding> blame(const Snapshot& process, driver::Result error, bool launches_block) {
+std::optional<Finding> blame(const Snapshot& process, driver::Result error, std::optional<uint32_t> messenger) {
   const FaultKind* kind = fault_kind_of_error(error);
   if (kind == nullptr) return std::nullopt;
-  const Suspects suspects = find_suspects(process, kind->may_be_copy, launches_block);
+  const Suspects suspects = find_suspects(process, kind->may_be_copy, messenger);
   if (suspects.candidates.empty()) return std::nullopt;
   const Candidate& first = suspects.candidates[0];
-  const bool is_one_head = suspects.heads.size() == 1 && !process.is_incomplete &&
-                           std::ranges::none_of(process.streams, [](const auto& each) { return each.heads.empty(); });
+  const bool is_one_head = suspects.heads.size() == 1 && !suspects.has_gap;
   const bool is_known = suspects.candidates.size() == 1 && suspects.doubt.empty();
 
   Fields details;

@@ -10,7 +10,8 @@
 namespace gpushim::trail {
 
 // A kernel-fault that names the launch, or lists those that it may have been. Nothing if no recorded work can have
-// caused `error`. If `launches_block`, as under CUDA_LAUNCH_BLOCKING=1, a kernel runs before its launch returns.
-std::optional<Finding> blame(const Snapshot& process, driver::Result error, bool launches_block);
+// caused `error`. `messenger` is the thread that has learnt of the fault: a launch that it is in has queued nothing.
+// Leave it out under CUDA_LAUNCH_BLOCKING=1, where a kernel runs before its launch returns.
+std::optional<Finding> blame(const Snapshot& process, driver::Result error, std::optional<uint32_t> messenger);
 
 }  // namespace gpushim::trail

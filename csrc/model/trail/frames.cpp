@@ -36,8 +36,9 @@ Author author_of(std::string_view path) {
     return is_framework ? Author::framework : Author::package;
   }
   const bool is_standard = contains(path, "/lib/python3") || contains(path, "/lib64/python3");
-  const bool is_packages_command = directory_name(path).ends_with("/bin") && !path.ends_with(".py");
-  return is_standard || is_packages_command || is_generated(path) ? Author::framework : Author::user;
+  if (is_standard || is_generated(path)) return Author::framework;
+  const bool may_be_packages_command = directory_name(path).ends_with("/bin") && !path.ends_with(".py");
+  return may_be_packages_command ? Author::package : Author::user;
 }
 
 // A frame's neighbours can tell what its file cannot.
@@ -51,6 +52,9 @@ std::vector<Author> authors_of(std::span<const Frame> frames) {
     authors[i] = is_command_line ? Author::user : author_of(frames[i].file);
     // torch.compile replaces a function's body with one call, which has the line of its decorator.
     if (is_compiled && i > 0 && is_dynamo(frames[i - 1])) authors[i] = std::max(authors[i], Author::package);
+    // A worker's stack goes on into the code that started it, which was its parent's.
+    if (frames[i].function == "_bootstrap" && frames[i].file.ends_with("/multiprocessing/process.py"))
+      std::fill(authors.begin() + static_cast<ptrdiff_t>(i), authors.end(), Author::framework);
     is_compiled = is_compiled || is_dynamo(frames[i]);
   }
   return authors;
@@ -82,6 +86,7 @@ ChosenFrames choose_frames(std::span<const Frame> frames) {
   for (size_t i = 0; i < frames.size(); ++i) {
     const Frame& frame = frames[i];
     const Author author = authors[i];
+    if (author != Author::framework) chosen.telling.push_back(&frame);
     if (author == best) {
       chosen.own.push_back(&frame);
     } else if (author == Author::package && chosen.own.empty() && chosen.within == nullptr) {

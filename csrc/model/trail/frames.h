@@ -13,6 +13,8 @@ struct ChosenFrames {
   std::vector<const Frame*> own;
   // The innermost frame in a package such as Transformers, if that lies inside the user's.
   const Frame* within = nullptr;
+  // The user's and the packages', by which two calls from one line are told apart.
+  std::vector<const Frame*> telling;
 };
 
 ChosenFrames choose_frames(std::span<const Frame> frames);

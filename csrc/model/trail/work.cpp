@@ -17,12 +17,25 @@ std::string with_own_frame(const Work& work, const Snapshot& process,
   return chosen.own.empty() ? "" : cat(work.is_borrowed_stack ? "after " : "", write(*chosen.own[0], process));
 }
 
+// The place, and the line in a package too: every collective of a job may come from the user's one call to fit().
+std::string full_place_of(const Work& work, const Snapshot& process) {
+  const Frame* within = choose_frames(work.frames).within;
+  return cat(place_of(work, process), within != nullptr ? ", within " + place_of(*within, process) : "");
+}
+
+std::vector<std::string> path_of(const Work& work, const Snapshot& process) {
+  std::vector<std::string> places;
+  for (const Frame* frame : choose_frames(work.frames).telling) places.push_back(place_of(*frame, process));
+  return places;
+}
+
 Fields stream_fields(const PendingStream& stream, const Work& head, const Snapshot& process) {
   Fields fields = work_details(head, process);
   std::vector<std::string> inside;
   for (const Work& captured : head.captured) inside.push_back(name_of(captured));
   fields.insert(fields.end(), {{"what", name_of(head)},
-                               {"place", unless_empty(place_of(head, process))},
+                               {"place", unless_empty(full_place_of(head, process))},
+                               {"path", path_of(head, process)},
                                {"has_started", !head.is_wait},
                                {"in_graph", inside.empty() ? Value() : Value(inside)},
                                {"device", stream.device},
@@ -67,6 +80,8 @@ Fields work_details(const Work& work, const Snapshot& process) {
     launched = launched.empty() ? "by a thread with no Python frames"
                                 : "by a thread with no Python frames, as in a backward pass, " + launched;
   }
+  if (launched.empty() && process.has_python && !work.kernel.empty())
+    launched = "not recorded, as the process has launched from more places than the trail holds";
   std::vector<std::string> callers;
   for (size_t i = 1; i < chosen.own.size() && i <= max_shown_callers; ++i)
     callers.push_back(frame_text(*chosen.own[i], process));
@@ -89,7 +104,8 @@ Fields activity_fields(const Snapshot& process, const std::vector<const PendingS
   running.resize(std::min(running.size(), max_listed_streams));
   return {{"streams", std::move(running)},
           {"last_kernel", unless_empty(image::short_kernel_name(process.last.kernel))},
-          {"last_place", unless_empty(place_of(process.last, process))},
+          {"last_place", unless_empty(full_place_of(process.last, process))},
+          {"last_path", path_of(process.last, process)},
           {"last_launched_at", frame_records(process.last.frames)}};
 }
 

@@ -39,7 +39,9 @@ Finding dead_context(Result result, std::string_view function, const std::string
   std::optional<Finding> blamed;
   contained([&] {
     if (const auto process = trail::own_snapshot())
-      blamed = trail::blame(*process, result, environment("CUDA_LAUNCH_BLOCKING") == "1");
+      blamed =
+          trail::blame(*process, result,
+                       environment("CUDA_LAUNCH_BLOCKING") == "1" ? std::nullopt : std::optional(trail::thread_tag()));
   });
   if (blamed) return std::move(*blamed);
   const bool is_hardware = driver::means_hardware(result);

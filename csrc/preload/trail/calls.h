@@ -13,6 +13,7 @@ struct Calls {
   driver::Function<abi::cuCtxPushCurrent_v2> push_context;
   driver::Function<abi::cuCtxPopCurrent_v2> pop_context;
   driver::Function<abi::cuStreamGetCtx> context_of_stream;
+  driver::Function<abi::cuStreamGetId> stream_id;
   driver::Function<abi::cuMemHostRegister_v2> register_memory;
   driver::Function<abi::cuMemHostGetDevicePointer_v2> device_address;
   driver::Function<abi::cuPointerGetAttribute> pointer_attribute;
@@ -32,6 +33,7 @@ struct Calls {
     push_context.find(driver, "cuCtxPushCurrent_v2");
     pop_context.find(driver, "cuCtxPopCurrent_v2");
     context_of_stream.find(driver, "cuStreamGetCtx");
+    stream_id.find(driver, "cuStreamGetId");
     register_memory.find(driver, "cuMemHostRegister_v2");
     device_address.find(driver, "cuMemHostGetDevicePointer_v2");
     pointer_attribute.find(driver, "cuPointerGetAttribute");

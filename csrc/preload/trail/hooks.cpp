@@ -78,6 +78,18 @@ struct Synchronises {
   }
 };
 
+// For a call whose effect the trail cannot follow.
+template <std::atomic<uint8_t> Header::*flag>
+struct Sets {
+  template <class... Words>
+  static Result handle(const Call& /*call*/, Result (*original)(Words...), Words... words) {
+    if (Trail* trail = current) trail->header.*flag = 1;
+    return original(words...);
+  }
+};
+using LaunchesUnrecorded = Sets<&Header::is_incomplete>;
+using EditsGraph = Sets<&Header::has_edited_graphs>;
+
 // These three act before the call, since afterwards another thread could be given the same handle.
 
 struct DestroysStream {
@@ -169,6 +181,10 @@ void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_TYPED(cuLaunchKernelEx, abi::cuLaunchKernelEx, LaunchesWithConfig);
   GPUSHIM_TYPED(cuLaunchKernelEx_ptsz, abi::cuLaunchKernelEx, LaunchesWithConfig);
   GPUSHIM_ASYNC(cuGraphLaunch, 2, Replays<1>);
+  GPUSHIM_WORDS(cuLaunch, 1, LaunchesUnrecorded);
+  GPUSHIM_WORDS(cuLaunchGrid, 3, LaunchesUnrecorded);
+  GPUSHIM_WORDS(cuLaunchGridAsync, 4, LaunchesUnrecorded);
+  GPUSHIM_WORDS(cuLaunchCooperativeKernelMultiDevice, 3, LaunchesUnrecorded);
 
   GPUSHIM_ASYNC(cuMemcpyAsync, 4, Copies<3>);
   GPUSHIM_ASYNC(cuMemcpyHtoDAsync_v2, 4, Copies<3>);
@@ -188,6 +204,9 @@ void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_ASYNC(cuMemsetD16Async, 4, Fills<3>);
   GPUSHIM_ASYNC(cuMemsetD32Async, 4, Fills<3>);
   GPUSHIM_ASYNC(cuMemsetD2D8Async, 6, Fills<5>);
+  GPUSHIM_ASYNC(cuMemsetD2D16Async, 6, Fills<5>);
+  GPUSHIM_ASYNC(cuMemsetD2D32Async, 6, Fills<5>);
+  GPUSHIM_ASYNC(cuMemBatchDecompressAsync, 5, Copies<4>);
 
   // These may return before the GPU has finished, despite their names.
   GPUSHIM_BLOCKING(cuMemcpy, 3, Copies);
@@ -198,10 +217,13 @@ void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_BLOCKING(cuMemcpy2D_v2, 1, Copies);
   GPUSHIM_BLOCKING(cuMemcpy2DUnaligned_v2, 1, Copies);
   GPUSHIM_BLOCKING(cuMemcpy3D_v2, 1, Copies);
+  GPUSHIM_BLOCKING(cuMemcpy3DPeer, 1, Copies);
   GPUSHIM_BLOCKING(cuMemsetD8_v2, 3, Fills);
   GPUSHIM_BLOCKING(cuMemsetD16_v2, 3, Fills);
   GPUSHIM_BLOCKING(cuMemsetD32_v2, 3, Fills);
   GPUSHIM_BLOCKING(cuMemsetD2D8_v2, 5, Fills);
+  GPUSHIM_BLOCKING(cuMemsetD2D16_v2, 5, Fills);
+  GPUSHIM_BLOCKING(cuMemsetD2D32_v2, 5, Fills);
 
   GPUSHIM_ASYNC(cuStreamWaitEvent, 3, Waits<0>);
   GPUSHIM_ASYNC(cuStreamWaitValue32, 4, Waits<0>);
@@ -229,6 +251,12 @@ void add_lifetimes(std::vector<loader::Hook>& table) {
   GPUSHIM_ASYNC(cuGraphInstantiateWithParams, 3, PreparesGraph<true>);
   GPUSHIM_WORDS(cuGraphExecUpdate, 4, PreparesGraph<false>);
   GPUSHIM_WORDS(cuGraphExecUpdate_v2, 3, PreparesGraph<false>);
+  GPUSHIM_WORDS(cuGraphKernelNodeSetParams, 2, EditsGraph);
+  GPUSHIM_WORDS(cuGraphKernelNodeSetParams_v2, 2, EditsGraph);
+  GPUSHIM_WORDS(cuGraphNodeSetParams, 2, EditsGraph);
+  GPUSHIM_WORDS(cuGraphExecKernelNodeSetParams, 3, EditsGraph);
+  GPUSHIM_WORDS(cuGraphExecKernelNodeSetParams_v2, 3, EditsGraph);
+  GPUSHIM_WORDS(cuGraphExecNodeSetParams, 3, EditsGraph);
   GPUSHIM_WORDS(cuGraphDestroy, 1, Destroys<forget_graph>);
   GPUSHIM_WORDS(cuGraphExecDestroy, 1, Destroys<forget_graph>);
   GPUSHIM_WORDS(cuCtxDestroy, 1, EndsContext);

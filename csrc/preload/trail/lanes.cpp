@@ -42,6 +42,9 @@ constinit Shared<std::map<uint8_t, ContextUse>> contexts;
 // A default stream's handle is a small number, which means another stream in each context, or in each thread.
 uint64_t key_of(abi::Stream stream) {
   if (address_of(stream) > abi::per_thread_stream) return address_of(stream);
+  // A new thread may get the address of one that has left work behind. Drivers before CUDA 12 give no id.
+  if (unsigned long long id = 0; address_of(stream) == abi::per_thread_stream && calls.stream_id(stream, &id))
+    return mixed(0, id) | 1;
   abi::Context context = nullptr;
   calls.current_context(&context);
   return mixed(address_of(context), address_of(stream) == abi::per_thread_stream ? pthread_self() : 0) | 1;

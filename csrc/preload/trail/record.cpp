@@ -55,6 +55,7 @@ void Recording::add_operation(bool is_wait) {
   operation.number.store(0, std::memory_order_relaxed);
   operation.subject.store(subject_, std::memory_order_release);
   operation.progress.store(progress_, std::memory_order_release);
+  operation.thread.store(thread_tag(), std::memory_order_release);
   operation.number.store(number_, std::memory_order_release);
 }
 

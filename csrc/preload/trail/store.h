@@ -13,6 +13,8 @@
 // inside shielded(), and then cached.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <span>
 
@@ -31,6 +33,8 @@ std::optional<Snapshot> own_snapshot();
 // Equal contents get one id. Each gives 0 once its table is full.
 TextId store_text(Bytes text);
 StackId store_frames(std::span<const Frame> innermost_first);
+
+inline uint32_t thread_tag() { return static_cast<uint32_t>(pthread_self() >> 12); }
 
 // From now on no launch can be blamed with certainty.
 inline void note_unrecorded() { current.load()->header.is_incomplete = 1; }
