@@ -269,6 +269,32 @@ ctypes.CDLL(sys.argv[1]).launch(b"healthy", b"", None)
     assert (result.stdout.splitlines()[0], located(result)["kernel"]) == ("[true]", "innocent")
 
 
+def test_green_contexts():
+    code = """
+start()
+data, resource, description, green, stream = ctypes.c_void_p(), ctypes.create_string_buffer(1024), *(
+    ctypes.c_void_p() for _ in range(3))
+ref, size = ctypes.byref, ctypes.c_size_t
+def cycle(): return [
+    cu.cuDeviceGetDevResource(0, resource, 1), cu.cuDevResourceGenerateDesc(ref(description), resource, 1),
+    cu.cuGreenCtxCreate(ref(green), description, 0, 1), cu.cuGreenCtxStreamCreate(ref(stream), green, 1, 0),
+    cu.cuMemsetD32Async(data, 7, size(16), stream), cu.cuStreamSynchronize(stream),
+    cu.cuStreamDestroy_v2(stream), cu.cuGreenCtxDestroy(green), cu.cuMemsetD32_v2(data, 0, size(16))]
+cu.cuMemAlloc_v2(ref(data), size(64))
+results = [cycle() for _ in range(3)]
+show(results, cu.cuCtxSynchronize(), [gap for gap in gpushim.report().coverage["gaps"] if "trail" in gap])
+"""
+    assert python(PRELUDE + code, **ON).json() == [[[0] * 9] * 3, 0, []]
+
+
+def test_distributed_training_with_torch_compile_learns_in_silence(tmp_path):
+    need_module("transformers")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    result = run(*launcher, FIXTURES / "train.py", preload=True, TORCHINDUCTOR_CACHE_DIR=tmp_path, **ON)
+    first, last = map(float, result.stdout.split()[-2:])
+    assert (result.status, result.loud, last < first / 2) == (0, [], True), result.stderr
+
+
 def test_compute_sanitizer_works_beside_it():
     result = run(program("compute-sanitizer"), answer_program(), preload=True, **ON)
     assert ("42\n" in result.stdout, "ERROR SUMMARY: 0 errors" in result.stdout, result.loud) == (True, True, [])

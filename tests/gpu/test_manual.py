@@ -24,4 +24,4 @@ def test_a_command_prints_what_is_shown(heading, tmp_path):
     [script] = [block.text for block in BLOCKS if block.language == "python"]
     (tmp_path / "train.py").write_text(HUGGING_FACE if heading == "Kernel faults and hangs" else script)
     [shown] = [block for block in BLOCKS if (block.heading, block.language) == (heading, "console")]
-    check_console(shown, tmp_path)
+    check_console(shown.text, tmp_path)

@@ -19,14 +19,14 @@ SHOWN = [block for page in GUIDES for block in blocks_of(page) if block.language
 )
 def test_a_command_prints_what_is_shown(block, tmp_path):
     with SCENES[block.heading](tmp_path) as variables:
-        check_console(block, tmp_path, **variables)
+        check_console(block.text, tmp_path, **variables)
 
 
 def test_output_that_is_not_printed_is_caught(tmp_path):
     [block] = [each for each in blocks_of("docs/errors.md") if each.heading == "Unknown error"]
     block.text = block.text.replace("try 3", "try 4")
     with SCENES[block.heading](tmp_path) as variables, pytest.raises(AssertionError, match="try 4"):
-        check_console(block, tmp_path, **variables)
+        check_console(block.text, tmp_path, **variables)
 
 
 def anchors_of(page):

@@ -1,13 +1,7 @@
-"""Runs the reference pages' examples as they are written, and checks their sample output against the real one.
+"""Runs the reference pages' examples as they are written, and checks their sample output against the real one."""
 
-In a sample, "…" stands for any text within a line, or by itself for any number of lines.
-"""
-
-import os
 import re
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +9,8 @@ from support import languages
 from support.allocators import ROOM_FOR_TLS, allocator, host, linked_in
 from support.device_code import LZ4, entry_header, fatbin, library_exporting, library_holding, wrapped
 from support.libraries import library, on_python_path, record
-from support.process import COMMAND, ROOT, SELFTEST, cli, python, run
+from support.manual import check_console, check_sample, shell
+from support.process import ROOT, SELFTEST, cli, python, run
 from support.scanning import Scanned, wheel
 from support.stand_in import PRELUDE, fake_machine
 from support.toolchain import STEERING, script, write
@@ -69,27 +64,6 @@ def names_in(page, heading, column):
     return names
 
 
-def check_sample(sample, output):
-    def pattern(line):
-        return r"(?:.*\n)*" if line == "…" else ".*".join(map(re.escape, line.split("…"))) + "\n"
-
-    assert re.search("^" + "".join(map(pattern, sample.splitlines())), output, re.MULTILINE), f"{sample}\n{output}"
-
-
-def shell(commands, folder, **variables):
-    """Runs them in `folder`, whose bin/ may hold stand-ins for other programs."""
-    script(folder / "bin/gpushim", f'exec "{COMMAND[0]}" "$@"')
-    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    return run("sh", "-ec", commands, cwd=folder, PATH=path, **variables)
-
-
-def check_console(page, folder, **variables):
-    command, _, sample = block(page, "console").partition("\n")
-    result = shell(command.removeprefix("$ "), folder, **variables)
-    check_sample(sample, result.stdout + result.stderr)
-    return result
-
-
 def kernels(path, *archs):
     """A library with cubins for these GPUs, which needs CUDA 12."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,15 +89,6 @@ def test_no_block_is_without_a_test():
     assert Counter(fences) == Counter(RUN_HERE) + Counter(RUN_ELSEWHERE)
 
 
-@pytest.mark.parametrize(("sample", "fits"), [("a…\n…\nd", True), ("b\nc", True), ("a\n…\nd", False), ("b\nd", False)])
-def test_a_sample_must_match_whole_lines_in_order(sample, fits):
-    if fits:
-        check_sample(sample, "a 1\nb\nc\nd\n")
-    else:
-        with pytest.raises(AssertionError):
-            check_sample(sample, "a 1\nb\nc\nd\n")
-
-
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     site = tmp_path_factory.mktemp("scan") / "site-packages"
@@ -133,7 +98,7 @@ def site(tmp_path_factory):
 
 
 def test_scans_table(site):
-    assert check_console("scan", site.parent).status == 1
+    assert check_console(block("scan", "console"), site.parent).status == 1
 
 
 def test_scan_takes_each_form_of_gpu(site):
@@ -174,7 +139,7 @@ def plain_build(tmp_path):
 
 
 def test_toolchains_settings(plain_build, tmp_path):
-    assert check_console("toolchain", tmp_path, **plain_build).status == 1
+    assert check_console(block("toolchain", "console"), tmp_path, **plain_build).status == 1
 
 
 def test_toolchains_json_has_the_listed_fields(plain_build):
@@ -225,7 +190,7 @@ def test_healing_ptx(tmp_path):
     job = "start()\nsys.exit(cu.cuModuleLoadData(out(), ctypes.CDLL('./_C.so').kernels))"
     write(tmp_path / "serve.py", PRELUDE + job)
     variables = {"LD_LIBRARY_PATH": SELFTEST, "CUDA_CACHE_PATH": tmp_path / "cache"}
-    assert check_console("new-ptx", tmp_path, **variables).status == 0
+    assert check_console(block("new-ptx", "console"), tmp_path, **variables).status == 0
     assert shell("python serve.py", tmp_path, **variables).status == 222
 
 

@@ -6,7 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .process import EXECUTABLE, ROOT, run
+from .process import COMMAND, ROOT, run
+from .toolchain import script
 
 # The headings whose output comes from real frameworks on a real GPU.
 ON_A_GPU = ["gpushim", "See that it is on", "Find the line behind a fault", "Kernel faults and hangs"]
@@ -31,22 +32,25 @@ def blocks_of(page):
     return found
 
 
-def shell(command, folder, **variables):
-    """What `command` prints, with `folder` taken for the root directory."""
-    path = os.pathsep.join(
-        [str(EXECUTABLE.parent), str(Path(sys.executable).parent), variables.pop("PATH", os.environ["PATH"])]
-    )
-    result = run("bash", "-c", f"exec 2>&1; {command}", cwd=folder, PATH=path, **{"GPUSHIM_LOG": None, **variables})
-    return re.sub(r"(?m)^job 9001: ", "", result.stdout.replace(str(folder), ""))
+def shell(commands, folder, **variables):
+    """Runs them in `folder`, whose bin/ may hold stand-ins for other programs."""
+    script(folder / "bin/gpushim", f'exec "{COMMAND[0]}" "$@"')
+    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    return run("sh", "-ec", commands, cwd=folder, PATH=path, **variables)
 
 
-def check_console(block, folder, **variables):
-    """Each line under a command must be printed, in that order. An ellipsis stands for any text."""
-    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.MULTILINE):
-        output = shell(re.sub(r"(?<= )/(?=venv|opt|shared)", f"{folder}/", command), folder, **variables)
-        printed = iter(output.splitlines())
-        for line in shown.splitlines():
-            pattern = ".*".join(map(re.escape, line.split("…")))
-            assert line.strip() in ("", "…") or any(re.fullmatch(pattern, each) for each in printed), (
-                f"{line}\n{output}"
-            )
+def check_sample(sample, output):
+    """Each line of `sample` must be printed, in that order. An ellipsis stands for any text."""
+    printed = iter(output.splitlines())
+    for line in sample.splitlines():
+        pattern = ".*".join(map(re.escape, line.split("…")))
+        assert line.strip() in ("", "…") or any(re.fullmatch(pattern, each) for each in printed), f"{line}\n{output}"
+
+
+def check_console(text, folder, **variables):
+    """`folder` stands for the root directory. Returns the last command's result."""
+    for command, sample in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+        result = shell(re.sub(r"(?<= )/(?=venv|opt|shared)", f"{folder}/", command), folder, **variables)
+        # Other tests' processes make `locate --all` name the job.
+        check_sample(sample, (result.stdout + result.stderr).replace(str(folder), "").replace("job 9001: ", ""))
+    return result
