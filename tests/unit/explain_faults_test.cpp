@@ -78,7 +78,8 @@ TEST(KernelFault, ALibrarysKernelIsNotTheUsersToMend) {
     return with_advice_on_owner({fault.code, fault.severity, "", fault.help, details}, loaded).help;
   };
   const Frameworks jax{.jax = true};
-  EXPECT_EQ(help({{"file", "/app/libmine.so"}}, jax), fault.help);
+  EXPECT_TRUE(help({{"file", "/app/libmine.so"}}, jax).starts_with(fault.help + ". For the line inside the kernel"));
+  EXPECT_EQ(help({{"file", "/env/libops.so"}, {"package", "ops 1.0"}}, jax), fault.help);
   EXPECT_EQ(help({{"passed_by", "/env/_ctypes.so"}}, jax), fault.help);
   EXPECT_EQ(help({}, {}), fault.help);
   EXPECT_TRUE(help({{"file", "/env/libtorch_cuda.so"}}, {}).starts_with("this is PyTorch's own kernel"));

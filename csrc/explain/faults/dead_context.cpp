@@ -66,7 +66,7 @@ Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what) {
   return finding;
 }
 
-Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::GpuStates& states) {
+Finding explain_dead_context(const Finding& plain, const DeadContext& dead, const sys::GpuStates& states) {
   const FaultedGpu gpu = choose_faulted_gpu(dead.devices, states, dead.result == driver::ecc_error);
   if (!driver::means_hardware(dead.result) && (gpu.health.troubles.empty() || driver::means_kernel_erred(dead.result)))
     return with_gpu(plain.code == "kernel-fault" ? with_advice_on_owner(plain, dead.frameworks) : plain, gpu);

@@ -28,7 +28,7 @@ Finding with_gpu(Finding finding, const FaultedGpu& gpu);
 Finding hardware_fault_of(const FaultedGpu& gpu, const std::string& what);
 
 // It becomes a hardware-fault unless the GPU is sound, or the code shows that a kernel did wrong.
-Finding explain_dead_context(Finding plain, const DeadContext& dead, const sys::GpuStates& states);
+Finding explain_dead_context(const Finding& plain, const DeadContext& dead, const sys::GpuStates& states);
 
 // The users of PyTorch's, JAX's and NVIDIA's kernels cannot mend them, and seldom need to.
 Finding with_advice_on_owner(Finding kernel_fault, const Frameworks& loaded);

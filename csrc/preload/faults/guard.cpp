@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/shared.h"

@@ -1,5 +1,6 @@
 #include "preload/trail/frames.h"
 
+#include <memory>
 #include <stdexcept>
 
 #include "base/memory.h"

@@ -171,9 +171,9 @@ using Fills = Queues<Kind::fill, stream>;
 #define GPUSHIM_ASYNC(function, count, handler) \
   GPUSHIM_WORDS(function, count, handler);      \
   GPUSHIM_WORDS(function##_ptsz, count, handler)
-#define GPUSHIM_BLOCKING(function, count, handler)         \
-  GPUSHIM_WORDS(function, count, handler<default_stream>); \
-  GPUSHIM_WORDS(function##_ptds, count, handler<default_stream>)
+#define GPUSHIM_BLOCKING(function, count, kind)                       \
+  GPUSHIM_WORDS(function, count, Queues<Kind::kind, default_stream>); \
+  GPUSHIM_WORDS(function##_ptds, count, Queues<Kind::kind, default_stream>)
 
 void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_ASYNC(cuLaunchKernel, 11, Launches<8>);
@@ -209,21 +209,21 @@ void add_operations(std::vector<loader::Hook>& table) {
   GPUSHIM_ASYNC(cuMemBatchDecompressAsync, 5, Copies<4>);
 
   // These may return before the GPU has finished, despite their names.
-  GPUSHIM_BLOCKING(cuMemcpy, 3, Copies);
-  GPUSHIM_BLOCKING(cuMemcpyHtoD_v2, 3, Copies);
-  GPUSHIM_BLOCKING(cuMemcpyDtoH_v2, 3, Copies);
-  GPUSHIM_BLOCKING(cuMemcpyDtoD_v2, 3, Copies);
-  GPUSHIM_BLOCKING(cuMemcpyPeer, 5, Copies);
-  GPUSHIM_BLOCKING(cuMemcpy2D_v2, 1, Copies);
-  GPUSHIM_BLOCKING(cuMemcpy2DUnaligned_v2, 1, Copies);
-  GPUSHIM_BLOCKING(cuMemcpy3D_v2, 1, Copies);
-  GPUSHIM_BLOCKING(cuMemcpy3DPeer, 1, Copies);
-  GPUSHIM_BLOCKING(cuMemsetD8_v2, 3, Fills);
-  GPUSHIM_BLOCKING(cuMemsetD16_v2, 3, Fills);
-  GPUSHIM_BLOCKING(cuMemsetD32_v2, 3, Fills);
-  GPUSHIM_BLOCKING(cuMemsetD2D8_v2, 5, Fills);
-  GPUSHIM_BLOCKING(cuMemsetD2D16_v2, 5, Fills);
-  GPUSHIM_BLOCKING(cuMemsetD2D32_v2, 5, Fills);
+  GPUSHIM_BLOCKING(cuMemcpy, 3, copy);
+  GPUSHIM_BLOCKING(cuMemcpyHtoD_v2, 3, copy);
+  GPUSHIM_BLOCKING(cuMemcpyDtoH_v2, 3, copy);
+  GPUSHIM_BLOCKING(cuMemcpyDtoD_v2, 3, copy);
+  GPUSHIM_BLOCKING(cuMemcpyPeer, 5, copy);
+  GPUSHIM_BLOCKING(cuMemcpy2D_v2, 1, copy);
+  GPUSHIM_BLOCKING(cuMemcpy2DUnaligned_v2, 1, copy);
+  GPUSHIM_BLOCKING(cuMemcpy3D_v2, 1, copy);
+  GPUSHIM_BLOCKING(cuMemcpy3DPeer, 1, copy);
+  GPUSHIM_BLOCKING(cuMemsetD8_v2, 3, fill);
+  GPUSHIM_BLOCKING(cuMemsetD16_v2, 3, fill);
+  GPUSHIM_BLOCKING(cuMemsetD32_v2, 3, fill);
+  GPUSHIM_BLOCKING(cuMemsetD2D8_v2, 5, fill);
+  GPUSHIM_BLOCKING(cuMemsetD2D16_v2, 5, fill);
+  GPUSHIM_BLOCKING(cuMemsetD2D32_v2, 5, fill);
 
   GPUSHIM_ASYNC(cuStreamWaitEvent, 3, Waits<0>);
   GPUSHIM_ASYNC(cuStreamWaitValue32, 4, Waits<0>);
