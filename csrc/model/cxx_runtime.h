@@ -13,6 +13,8 @@ inline constexpr std::string_view shared_name = "libstdc++.so.6";
 inline constexpr std::string_view mark_of_copy = "_ZNSt6locale7classicEv";
 // std::num_put<char>::id. Its binding is STB_GNU_UNIQUE: the first copy serves the whole process, even from RTLD_LOCAL.
 inline constexpr std::string_view unique_facet = "_ZNSt7num_putIcSt19ostreambuf_iteratorIcSt11char_traitsIcEEE2idE";
+// Less than libstdc++'s locales alone. It spares reading the symbols of most files.
+inline constexpr size_t min_size_of_copy = 300 << 10;
 inline constexpr std::string_view resume = "_Unwind_Resume";
 
 // Copies of GCC's own unwinder work together.

@@ -31,7 +31,8 @@ struct LibraryFacts {
   size_t size = 0;
   std::string_view build_id = {};
   Names needed = {};
-  Names versions = {};         // that it defines, such as GLIBCXX_3.4.30
+  Names versions = {};  // that it defines, such as GLIBCXX_3.4.30
+  std::vector<std::pair<std::string_view, std::string_view>> needed_versions = {};  // each after its file's name
   Paths run_directories = {};  // its run path, with $ORIGIN and links resolved
   uint64_t tls_bytes = 0;
   bool wants_static_tls = false;

@@ -13,6 +13,7 @@
 #include "model/failed_start.h"
 #include "model/frameworks.h"
 #include "model/images/findings.h"
+#include "model/loads/walk.h"
 
 namespace gpushim {
 
@@ -75,7 +76,7 @@ struct LibraryTrouble {
 };
 
 using AnyFacts = std::variant<FailedStart, FirstFailure, AbsentDriver, OldDriver, FullGpus, DeadContext,
-                              rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble>;
+                              rules::UnfitCode, OwnedFile, LoadedLibraries, LibraryTrouble, loads::Opening>;
 
 // One of those, encoded, since the core only keeps and sends them.
 struct Facts {

@@ -98,6 +98,16 @@ std::string_view main_stem_of(std::string_view family) {
 
 bool is_in_checked_family(std::string_view path) { return nvidia_soname(path).family[0] != '\0'; }
 
+bool is_judged_by_release(std::string_view path) {
+  return is_in_checked_family(path) && nvidia_soname(path).has(NvidiaLibrary::entry_point);
+}
+
+bool is_jit_edition(const std::vector<std::string>& parts) {
+  return parts.size() >= 2 && std::ranges::all_of(parts, [](const std::string& part) {
+           return nvidia_soname(part).has(NvidiaLibrary::in_jit_edition);
+         });
+}
+
 bool has_nvidias_kernels(std::string_view path) {
   const std::string_view stem = library_stem(path);
   return std::ranges::any_of(nvidia_libraries, [&](const NvidiaLibrary& row) {

@@ -1,6 +1,7 @@
 // NVIDIA's libraries, by file name.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -40,6 +41,10 @@ std::string_view main_stem_of(std::string_view family);
 
 // Whether mixed-libraries checks the file: it is part of cuDNN, cuBLAS, nvJitLink or NCCL.
 bool is_in_checked_family(std::string_view path);
+// libcudnn or libcublas, whose release frameworks compare with their own. Sites replace NCCL and nvJitLink on purpose.
+bool is_judged_by_release(std::string_view path);
+// Whether these are the parts of NVIDIA's "JIT" edition of cuDNN, which has only those that compile kernels.
+bool is_jit_edition(const std::vector<std::string>& parts);
 bool has_nvidias_kernels(std::string_view path);
 bool is_driver_library(std::string_view name);
 bool is_nvrtc(std::string_view name);

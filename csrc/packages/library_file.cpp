@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "model/allocators.h"
+#include "model/cxx_runtime.h"
 
 namespace gpushim::sys {
 namespace {
@@ -15,18 +16,23 @@ Route through(const char* variable, std::string_view entry) {
   return {variable, std::string(entry), cat(variable, " entry ", entry)};
 }
 
-// Empty unless the file exports the function.
-Bytes code_of(const elf::File& file, std::string_view function) {
+// Nothing unless the file exports it.
+std::optional<Elf64_Sym> exported(const elf::File& file, std::string_view name) {
   const elf::File::Section* table = file.find(".dynsym");
-  if (table == nullptr) return {};
+  if (table == nullptr) return std::nullopt;
   const Bytes rows = file.contents(*table).value_or(Bytes()), names = file.linked(*table);
   for (size_t at = 0; const auto symbol = read_at<Elf64_Sym>(rows, at); at += sizeof(Elf64_Sym)) {
-    if (string_at(names, symbol->st_name) != function || symbol->st_shndx >= file.sections().size()) continue;
-    const elf::File::Section& section = file.sections()[symbol->st_shndx];
-    const Bytes code = file.contents(section).value_or(Bytes());
-    return code.substr(std::min<uint64_t>(symbol->st_value - section.header.sh_addr, code.size()));
+    if (symbol->st_shndx != SHN_UNDEF && string_at(names, symbol->st_name) == name) return symbol;
   }
-  return {};
+  return std::nullopt;
+}
+
+Bytes code_of(const elf::File& file, std::string_view function) {
+  const auto symbol = exported(file, function);
+  if (!symbol || symbol->st_shndx >= file.sections().size()) return {};
+  const elf::File::Section& section = file.sections()[symbol->st_shndx];
+  const Bytes code = file.contents(section).value_or(Bytes());
+  return code.substr(std::min<uint64_t>(symbol->st_value - section.header.sh_addr, code.size()));
 }
 
 std::optional<uint32_t> constant_in_x86_64(Bytes code) {
@@ -54,6 +60,12 @@ bool LibraryFile::defines(std::string_view symbol) const { return std::ranges::c
 
 std::optional<uint32_t> LibraryFile::constant_returned_by(std::string_view function) const {
   return machine() == EM_X86_64 ? constant_in_x86_64(code_of(linkage_.file(), function)) : std::nullopt;
+}
+
+bool LibraryFile::exports_libstdcxx() const {
+  if (file_name(path_).starts_with("libstdc++") || !exported(linkage_.file(), cxx_runtime::mark_of_copy)) return false;
+  const auto facet = exported(linkage_.file(), cxx_runtime::unique_facet);
+  return facet && ELF64_ST_BIND(facet->st_info) == STB_GNU_UNIQUE;
 }
 
 bool LibraryFile::is_for_this_processor() const {

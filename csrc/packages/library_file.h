@@ -22,6 +22,8 @@ class LibraryFile {
   [[nodiscard]] bool defines(std::string_view symbol) const;
   // Read from the function's code, which is not run. Nothing if it does more than return a number.
   [[nodiscard]] std::optional<uint32_t> constant_returned_by(std::string_view function) const;
+  // Whether it has a static libstdc++ that would serve the whole process, if it were loaded first.
+  [[nodiscard]] bool exports_libstdcxx() const;
   // 0 if it is not an ELF file.
   [[nodiscard]] int machine() const { return linkage_.file().header().e_machine; }
   [[nodiscard]] bool is_for_this_processor() const;

@@ -24,6 +24,7 @@ RealDisk::Opened::Opened(const std::string& path)
             .build_id = file.linkage().build_id(),
             .needed = file.linkage().needed(),
             .versions = file.linkage().defined_versions(),
+            .needed_versions = file.linkage().needed_versions(),
             .run_directories = file.run_directories(),
             .tls_bytes = file.linkage().tls_bytes(),
             .wants_static_tls = file.linkage().wants_static_tls(),

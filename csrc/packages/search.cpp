@@ -6,17 +6,16 @@
 #include <deque>
 
 #include "base/environment.h"
+#include "model/loads/rivals.h"
 #include "packages/library_file.h"
 
 namespace gpushim::sys {
 
 std::string LibrarySearch::site_of(std::string_view file) const {
-  std::string listed;
-  for (auto parent = directory_name(file); !parent.empty(); parent = directory_name(parent)) {
-    if (ends_with_any(parent, {"site-packages", "dist-packages"})) return std::string(parent);
-    if (listed.empty() && std::ranges::count(sites_, parent) != 0) listed = parent;
-  }
-  return listed;
+  if (const std::string_view named = loads::site_holding(file); !named.empty()) return std::string(named);
+  auto parent = directory_name(file);
+  while (!parent.empty() && std::ranges::count(sites_, parent) == 0) parent = directory_name(parent);
+  return std::string(parent);
 }
 
 Paths LibrarySearch::sites_for(std::string_view near) const {

@@ -59,7 +59,7 @@ def test_a_report_reads_well_and_a_file_name_stays_text(tmp_path):
         ("retry=' 2 M '", "120000ms"),
         ("retry=datetime.timedelta(minutes=1)", "60000ms"),
         ("retry=None", "5000ms"),
-        ("heal=True", "allocator,ptx"),
+        ("heal=True", "allocator,ptx,libraries"),
         ("ignore=['jit-only', 'LATE_ATTACH']", "jit-only,late-attach"),
         ("log=pathlib.Path('/var/log/x')", "/var/log/x"),
     ],

@@ -82,7 +82,10 @@ def test_configure_is_all_or_nothing():
         except ValueError as error:
             show(str(error), start())
     """
-    assert with_driver(code, fail=ONCE).json() == ["heal=everything is not valid: the repairs are allocator and ptx", 0]
+    assert with_driver(code, fail=ONCE).json() == [
+        "heal=everything is not valid: the repairs are allocator, ptx and libraries",
+        0,
+    ]
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])

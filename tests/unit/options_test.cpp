@@ -34,7 +34,8 @@ TEST(Options, BadTimesAreRefused) {
 TEST(Options, ListsAndSwitches) {
   EXPECT_EQ(understood("strict", "TRUE"), "on");
   EXPECT_EQ(understood("strict", "jit_only; Context-Dead,"), "jit-only,context-dead");
-  EXPECT_EQ(understood("heal", "1"), "allocator,ptx");
+  EXPECT_EQ(understood("heal", "1"), "allocator,ptx,libraries");
+  EXPECT_EQ(understood("heal", " Libraries; PTX"), "ptx,libraries");
   EXPECT_EQ(understood("heal", "allocator"), "allocator");
   EXPECT_EQ(understood("print", "Warnings"), "warning");
   EXPECT_EQ(understood("print", "0"), "none");

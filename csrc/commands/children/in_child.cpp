@@ -10,6 +10,7 @@
 #include "commands/children/nvml.h"
 #include "commands/doctor/kernel_test.h"
 #include "commands/explainer/server.h"
+#include "commands/heal/driver_trial.h"
 #include "include/gpushim.h"
 #include "packages/library_file.h"
 
@@ -81,6 +82,7 @@ void run_as_child(std::span<const std::string> arguments) try {
   if (task == "start") return start_cuda();
   if (task == "nvml") return answer_for_nvml(arguments.subspan(1));
   if (task == "explain") return serve_job();
+  if (task == "driver" && arguments.size() == 2) return heal::try_driver(arguments[1]);
   if (task == "kernel" && arguments.size() == 2) return run_test_kernel(std::stoi(arguments[1]));
   if (task == "load" && arguments.size() > 2) return load_libraries(arguments[1] == "deep", arguments.subspan(2));
   throw UsageError(cat(child_flag, " is for gpushim's own use"));

@@ -12,15 +12,6 @@
 namespace gpushim::commands {
 namespace {
 
-// NVIDIA's "JIT" edition, which by design has only the parts that compile kernels at run time.
-bool is_jit_edition(const Paths& opened, const Paths& lost) {
-  Paths found;
-  std::ranges::set_difference(opened, lost, std::back_inserter(found));
-  return found.size() >= 2 && std::ranges::all_of(found, [](const std::string& part) {
-           return nvidia_soname(part).has(NvidiaLibrary::in_jit_edition);
-         });
-}
-
 // PyTorch's DT_RPATH also applies to the dlopen() calls of the libraries that it loads.
 bool is_reached_through_torch(const Installed& installed, const std::string& cudnn, const std::string& part) {
   if (installed.by_torch.file_of(file_name(cudnn)) != cudnn) return false;
@@ -33,7 +24,9 @@ std::optional<Finding> check_cudnn(const Installed& installed, const InstalledPa
                                    const std::string& cudnn) {
   const Paths opened = parts_opened_by(cudnn);
   Paths lost = installed.unreachable(cudnn, opened);
-  const bool is_whole = is_jit_edition(opened, lost);
+  Paths found;
+  std::ranges::set_difference(opened, lost, std::back_inserter(found));
+  const bool is_whole = is_jit_edition(found);
   std::erase_if(lost, [&](const std::string& part) {
     const std::string beside = cat(directory_name(cudnn), '/', part);
     // Slim images leave out the other parts on purpose.

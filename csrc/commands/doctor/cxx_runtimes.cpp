@@ -3,30 +3,15 @@
 #include <algorithm>
 
 #include "commands/doctor/installed.h"
+#include "commands/heal/advice.h"
 #include "formats/elf/startup.h"
 #include "model/cxx_runtime.h"
 
 namespace gpushim::commands {
 namespace {
 
-// Less than libstdc++'s locales alone. It spares reading the symbols of most files.
-constexpr size_t min_size_with_libstdcxx = 300 << 10;
-
 bool links_libstdcxx(const InstalledLibrary& library) {
   return std::ranges::count(library.needed, cxx_runtime::shared_name) != 0;
-}
-
-bool exports_unique_facet(const std::string& path) {
-  const sys::LibraryFile file(path);
-  const elf::File& elf = file.linkage().file();
-  const elf::File::Section* table = elf.find(".dynsym");
-  if (table == nullptr || !file.defines(cxx_runtime::mark_of_copy)) return false;
-  const Bytes rows = elf.contents(*table).value_or(Bytes());
-  for (size_t at = 0; const auto symbol = read_at<Elf64_Sym>(rows, at); at += sizeof(Elf64_Sym)) {
-    if (string_at(elf.linked(*table), symbol->st_name) == cxx_runtime::unique_facet)
-      return ELF64_ST_BIND(symbol->st_info) == STB_GNU_UNIQUE;
-  }
-  return false;
 }
 
 std::string first_unwinder(const Trace& needs) {
@@ -58,8 +43,8 @@ std::vector<Finding> find_split_cxx_runtimes(Context& context, const Installed& 
         return std::nullopt;
       return cxx_runtime::second_unwinder(unwinder, library.path, Severity::warning);
     }
-    const bool is_copy = library.size >= min_size_with_libstdcxx && !file_name(library.path).starts_with("libstdc++") &&
-                         exports_unique_facet(library.path);
+    const bool is_copy =
+        library.size >= cxx_runtime::min_size_of_copy && sys::LibraryFile(library.path).exports_libstdcxx();
     if (!is_copy || !at_start().file_of(cxx_runtime::shared_name).empty() ||
         !whole_trace(context, library.path).file_of(cxx_runtime::shared_name).empty())
       return std::nullopt;
@@ -70,6 +55,7 @@ std::vector<Finding> find_split_cxx_runtimes(Context& context, const Installed& 
       auto finding = judge(library);
       if (!finding) continue;
       set_field(finding->details, {"package", sys::owning_package(finding->detail("file"))});
+      heal::add_advice(context, {installed.python.executable, true, {}}, *finding);
       findings.push_back(std::move(*finding));
       break;
     }

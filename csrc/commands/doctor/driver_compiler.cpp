@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "machine/driver_files.h"
+#include "model/driver_files.h"
 
 namespace gpushim::commands {
 

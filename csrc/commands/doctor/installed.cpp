@@ -6,6 +6,7 @@
 
 #include "base/pattern.h"
 #include "base/text.h"
+#include "commands/heal/advice.h"
 #include "explain/libraries/causes.h"
 
 namespace gpushim::commands {
@@ -112,8 +113,10 @@ std::string Installed::copy_of(const std::string& name, const std::string& user)
 
 Finding Installed::explain_missing(const std::string& user, const std::string& name, Severity severity) const {
   const rules::Complaint complaint{rules::Complaint::Kind::missing_library, "", name};
-  return rules::explain_load_failure(
+  Finding finding = rules::explain_load_failure(
       {.disk = disk_, .complaint = complaint, .path = user, .files = {user}, .severity = severity});
+  heal::add_advice(context_, {python.executable, true, {}}, finding);
+  return finding;
 }
 
 // The innermost, since one site may hold another.

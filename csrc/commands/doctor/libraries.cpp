@@ -8,6 +8,7 @@
 #include "commands/children/child.h"
 #include "commands/doctor/doctor.h"
 #include "commands/doctor/installed.h"
+#include "commands/heal/advice.h"
 #include "commands/load/load.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/libraries/overwritten.h"
@@ -74,7 +75,9 @@ std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
   const sys::RealDisk disk;
   std::vector<Finding> found = rules::find_mixed_libraries(disk, chosen.files(), Severity::error);
   std::ranges::move(rules::find_older_families(disk, chosen.files()), std::back_inserter(found));
-  return found;
+  const Python* python = context.python();
+  const Host host{python != nullptr ? python->executable : context.command(), python != nullptr, chosen.files()};
+  return heal::with_advice(context, host, std::move(found));
 }
 
 // Whether both have one cause, and so one fix.
@@ -124,6 +127,8 @@ Check check_libraries(Context& context, const Probe& machine, double timeout) {
       for (const std::string& file : real.files) chosen.add(file_name(file), sys::tidy(file));
       by_torch = chosen;
       check.findings = find_conflicts(context, chosen);
+      std::ranges::copy_if(real.findings, std::back_inserter(check.findings),
+                           [](const Finding& finding) { return finding.code == "library-healed"; });
     } else {
       check.summary = "; `import torch` fails";
       for (const Finding& cause : real.findings) {

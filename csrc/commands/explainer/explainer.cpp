@@ -6,14 +6,15 @@
 #include "base/text.h"
 #include "commands/children/nvml.h"
 #include "commands/explainer/libraries.h"
+#include "commands/heal/advice.h"
 #include "explain/faults/memory_holders.h"
 #include "explain/images/advice.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/start/driver_install.h"
 #include "explain/start/findings.h"
-#include "machine/driver_files.h"
 #include "machine/pci.h"
 #include "machine/services.h"
+#include "model/driver_files.h"
 #include "packages/library_file.h"
 
 namespace gpushim::commands {
@@ -92,43 +93,49 @@ Finding Explainer::with_package(Finding finding, const std::string& file) {
 
 std::vector<Finding> Explainer::answer(const std::optional<Finding>& plain, const AnyFacts& facts) {
   using Findings = std::vector<Finding>;
-  const Overloaded rule_for{[&](const FailedStart& failure) -> Findings {
-                              return {rules::explain_failed_start(plain.value(), failure, read_host(failure))};
-                            },
-                            [&](const FirstFailure& first) -> Findings {
-                              const auto trouble = rules::diagnose_hardware(first.start, read_host(first.start));
-                              return trouble ? Findings{with_diagnosis(plain.value(), *trouble)} : Findings();
-                            },
-                            [&](const AbsentDriver& absent) -> Findings {
-                              const HostState host = with_unusable_libcuda(read_host({{}, absent.machine}), absent);
-                              return {rules::explain_absent_driver(plain.value(), absent, host)};
-                            },
-                            [&](const OldDriver& old) -> Findings {
-                              return {rules::explain_old_driver(plain.value(), old, read_host(old.start))};
-                            },
-                            [&](const FullGpus& full) -> Findings {
-                              return {rules::with_memory_holders(plain.value(), full, states_of(full.devices), job_)};
-                            },
-                            [&](const DeadContext& dead) -> Findings {
-                              const Finding owned = with_package(plain.value(), plain->detail("file"));
-                              return {rules::explain_dead_context(owned, dead, states_of(dead.devices))};
-                            },
-                            [&](rules::UnfitCode code) -> Findings {
-                              if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
-                              return {with_advice(plain.value(), code)};
-                            },
-                            [&](const OwnedFile& file) -> Findings { return {with_package(plain.value(), file.path)}; },
-                            [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
-                            // Only warnings: the job still runs, so it has not called a missing function.
-                            [&](const LoadedLibraries& loaded) {
-                              Findings found = rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
-                              // An older family matters only if the job's framework refuses it.
-                              for (Finding& older : rules::find_older_families(disk_, loaded.paths)) {
-                                older.severity = Severity::note;
-                                found.push_back(std::move(older));
-                              }
-                              return found;
-                            }};
+  const auto advised = [&](Findings findings, const Paths& loaded) {
+    const Host host{loaded.empty() ? context_.command() : loaded[0], false, loaded};
+    return heal::with_advice(context_, host, std::move(findings));
+  };
+  const Overloaded rule_for{
+      [&](const FailedStart& failure) -> Findings {
+        return advised({rules::explain_failed_start(plain.value(), failure, read_host(failure))}, failure.libraries);
+      },
+      [&](const FirstFailure& first) -> Findings {
+        const auto trouble = rules::diagnose_hardware(first.start, read_host(first.start));
+        return trouble ? Findings{with_diagnosis(plain.value(), *trouble)} : Findings();
+      },
+      [&](const AbsentDriver& absent) -> Findings {
+        const HostState host = with_unusable_libcuda(read_host({{}, absent.machine}), absent);
+        return advised({rules::explain_absent_driver(plain.value(), absent, host)}, {});
+      },
+      [&](const OldDriver& old) -> Findings {
+        return advised({rules::explain_old_driver(plain.value(), old, read_host(old.start))}, old.start.libraries);
+      },
+      [&](const FullGpus& full) -> Findings {
+        return {rules::with_memory_holders(plain.value(), full, states_of(full.devices), job_)};
+      },
+      [&](const DeadContext& dead) -> Findings {
+        const Finding owned = with_package(plain.value(), plain->detail("file"));
+        return {rules::explain_dead_context(owned, dead, states_of(dead.devices))};
+      },
+      [&](rules::UnfitCode code) -> Findings {
+        if (code.wants_package) code.subject.package = disk_.package_of(code.subject.file);
+        return {with_advice(plain.value(), code)};
+      },
+      [&](const OwnedFile& file) -> Findings { return {with_package(plain.value(), file.path)}; },
+      [&](const LibraryTrouble& trouble) { return explain_library_trouble(context_, trouble); },
+      // Only warnings: the job still runs, so it has not called a missing function.
+      [&](const LoadedLibraries& loaded) {
+        Findings found = rules::find_mixed_libraries(disk_, loaded.paths, Severity::warning);
+        // An older family matters only if the job's framework refuses it.
+        for (Finding& older : rules::find_older_families(disk_, loaded.paths)) {
+          older.severity = Severity::note;
+          found.push_back(std::move(older));
+        }
+        return advised(found, loaded.paths);
+      },
+      [&](const loads::Opening& opening) { return plan_for_job(context_, opening); }};
   return std::visit(rule_for, facts);
 }
 

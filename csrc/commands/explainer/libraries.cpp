@@ -1,10 +1,14 @@
 #include "commands/explainer/libraries.h"
 
 #include "base/environment.h"
+#include "base/environment_copy.h"
 #include "commands/children/child.h"
+#include "commands/heal/advice.h"
+#include "commands/heal/plan.h"
 #include "commands/load/libraries.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "explain/libraries/outcome.h"
+#include "model/loads/rivals.h"
 #include "model/nvidia_libraries.h"
 #include "packages/real_disk.h"
 
@@ -24,17 +28,17 @@ Value python_of(const LibraryTrouble& job) {
                : std::nullopt;
   };
   auto release = release_in(file_name(job.executable));
-  Paths sites = sys::directories_in("PYTHONPATH");
   for (const std::string& file : job.loaded) {
     if (!release) release = release_in(file_name(file));
-    if (const std::string site = sys::LibrarySearch({}, {}).site_of(file); !site.empty()) add_once(sites, site);
   }
   if (!release) return {};
   // A virtual environment's Python is a link, so only the name that it was run by leads there.
-  const std::string program = contains(job.invoked_as, "/") ? job.invoked_as : find_program(job.invoked_as);
-  const Paths prefixes = {std::string(directory_name(sys::home_of(program))),
+  loads::Process process{{{job.executable}}};
+  process.invoked_as = contains(job.invoked_as, "/") ? job.invoked_as : find_program(job.invoked_as);
+  for (const std::string& file : job.loaded) process.loaded.push_back({file});
+  const Paths prefixes = {std::string(directory_name(sys::home_of(process.invoked_as))),
                           std::string(directory_name(sys::home_of(job.executable)))};
-  add_once(sites, cat(prefixes[0], "/lib/python", release->text(), "/site-packages"));
+  Paths sites = loads::sites_of(process);
   // A directory on PYTHONPATH may be a home directory full of data.
   std::erase_if(sites, [](const std::string& site) {
     return std::ranges::none_of(sys::list_directory(site), [](const std::string& name) {
@@ -59,14 +63,6 @@ std::optional<rules::Complaint> complaint_about(Context& context, const FailedLo
   return rules::Complaint{rules::Complaint::Kind::missing_library, "", missing[0]};
 }
 
-// ctypes and interpreters open libraries for others, and are no use as the library that needs one.
-bool opens_for_others(const std::string& caller) {
-  const sys::LibraryFile file(caller);
-  const auto imports = file.linkage().imports();
-  return std::ranges::count(imports, "ffi_call") != 0 ||
-         starts_with_any(file_name(caller), {"_cffi_backend", "libffi", "libpython", "liblua", "libjulia", "libjvm"});
-}
-
 }  // namespace
 
 std::vector<Finding> explain_library_trouble(Context& context, const LibraryTrouble& trouble) {
@@ -89,7 +85,14 @@ std::vector<Finding> explain_library_trouble(Context& context, const LibraryTrou
   std::erase_if(older, [&](const Finding& finding) {
     return trouble.outcome == Ending::failed_after_gpu_work && finding.detail("family") != "cuDNN";
   });
-  return older;
+  return heal::with_advice(context, host, std::move(older));
+}
+
+std::vector<Finding> plan_for_job(Context& context, const loads::Opening& opening) {
+  // The job may have changed the variable since its loader read it.
+  keep_environment(cat("LD_LIBRARY_PATH=", join(opening.process.library_path, ":"), '\0',
+                       "LD_PRELOAD=", environment("LD_PRELOAD"), '\0', sys::copy_environment().value_or("")));
+  return heal::plan_for(context, opening, heal::usual_trial_seconds).findings();
 }
 
 }  // namespace gpushim::commands

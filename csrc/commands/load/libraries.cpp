@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "commands/children/child.h"
+#include "commands/heal/advice.h"
 #include "explain/libraries/causes.h"
 #include "packages/real_disk.h"
 
@@ -61,6 +62,13 @@ Trace whole_trace(Context& context, const std::string& path, const Paths& opens)
   return result;
 }
 
+bool opens_for_others(const std::string& caller) {
+  const sys::LibraryFile file(caller);
+  const auto imports = file.linkage().imports();
+  return std::ranges::count(imports, "ffi_call") != 0 ||
+         starts_with_any(file_name(caller), {"_cffi_backend", "libffi", "libpython", "liblua", "libjulia", "libjvm"});
+}
+
 bool is_python_extension(const std::string& path) {
   const std::string_view name = file_name(path);
   return contains(path, "/") && sys::LibraryFile(path).defines(cat("PyInit_", name.substr(0, name.find('.'))));
@@ -113,6 +121,7 @@ Finding explain_complaint(Context& context, const Host& host, rules::Complaint c
     finding.help = "the right file may be installed already, so look for it or try again; otherwise " + finding.help;
     finding.details.push_back({"search_timed_out", true});
   }
+  heal::add_advice(context, {host.executable, host.is_python, failure.loaded}, finding, path);
   return finding;
 }
 

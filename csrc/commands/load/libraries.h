@@ -34,6 +34,8 @@ inline std::string without_digits(std::string_view path) {
 }
 
 bool is_python_extension(const std::string& path);
+// ctypes and interpreters open libraries for others, and are no use as the library that needs one.
+bool opens_for_others(const std::string& caller);
 
 // The process in which a load failed.
 struct Host {

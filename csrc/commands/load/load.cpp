@@ -7,6 +7,7 @@
 #include "base/usage_error.h"
 #include "commands/children/child.h"
 #include "commands/children/in_child.h"
+#include "commands/heal/advice.h"
 #include "commands/load/libraries.h"
 #include "commands/load/program.h"
 #include "explain/libraries/causes.h"
@@ -100,12 +101,15 @@ class Attempt {
         answered("loading").is_null() ? result.library : request_.targets.at(answered("loading").number());
     for (Finding& finding : result.findings) {
       // A job gets only a note, since it may never meet the fault. Here the question is whether the library is sound.
-      if (finding.detail("family") == cxx_runtime::family) finding.severity = Severity::warning;
+      if (finding.detail("family") != cxx_runtime::family) continue;
+      finding.severity = Severity::warning;
+      heal::add_advice(context_, host_, finding);
     }
     if (result.loaded) {
       // Notes, such as that there is no driver here, matter only as leads after a failure.
       std::erase_if(result.findings, [](const Finding& finding) { return finding.severity == Severity::note; });
-      std::ranges::move(rules::find_older_families(sys::RealDisk(), host_.loaded), std::back_inserter(result.findings));
+      std::ranges::move(heal::with_advice(context_, host_, rules::find_older_families(sys::RealDisk(), host_.loaded)),
+                        std::back_inserter(result.findings));
     } else if (!answered("refused").is_null()) {
       result.findings.push_back(explain_refusal(target, answered("refused").text()));
     } else if (child_.was_stopped() && !has_error(result.findings)) {

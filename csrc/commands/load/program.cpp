@@ -2,11 +2,17 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
+#include "base/environment_copy.h"
 #include "base/usage_error.h"
 #include "commands/children/child.h"
+#include "commands/heal/advice.h"
+#include "commands/heal/openings.h"
+#include "commands/heal/plan.h"
 #include "commands/load/libraries.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "formats/elf/startup.h"
+#include "model/options/options.h"
 #include "packages/real_disk.h"
 
 namespace gpushim::commands {
@@ -62,10 +68,22 @@ Finding with_copy_from_elsewhere(Finding finding, const Complaint& complaint) {
   return finding;
 }
 
+// What `gpushim run` would do with the same options, as far as that shows without starting a driver.
+heal::Plan healing_of(Context& context, const std::string& program) {
+  std::vector<Finding> problems;
+  if (!read_options(sys::copy_environment().value_or(""), problems).heal_libraries) return {};
+  const auto start = heal::start_of(program, environment("LD_PRELOAD"));
+  return start ? heal::plan_for(context, *start, 0) : heal::Plan();
+}
+
 class TracedProgram {
  public:
-  TracedProgram(Context& context, std::string path, std::string loader, double timeout)
-      : context_(context), path_(std::move(path)), loader_(std::move(loader)), timeout_(timeout) {}
+  TracedProgram(Context& context, std::string path, std::string loader, double timeout, Paths preloads)
+      : context_(context),
+        path_(std::move(path)),
+        loader_(std::move(loader)),
+        timeout_(timeout),
+        preloads_(std::move(preloads)) {}
 
   [[nodiscard]] std::vector<Finding> findings() const {
     // Each stage's complaints bring many of the next stage's with them.
@@ -86,13 +104,16 @@ class TracedProgram {
       if (finding.code == "missing-symbol" && finding.detail("file") != path_ && finding.detail("loser").empty())
         finding.severity = Severity::warning;
     }
-    return lazy.empty() ? rules::find_mixed_libraries(sys::RealDisk(), needs_.files(), Severity::error) : lazy;
+    if (!lazy.empty()) return lazy;
+    return heal::with_advice(context_, {path_, false, {}},
+                             rules::find_mixed_libraries(sys::RealDisk(), needs_.files(), Severity::error));
   }
 
  private:
   // While it traces, the loader relocates without calling the files' own resolvers.
   [[nodiscard]] std::vector<Complaint> unresolved(bool with_lazy) const {
     Variables variables = {{"LD_TRACE_LOADED_OBJECTS", "1"}, {"LD_WARN", "1"}};
+    variables["LD_PRELOAD"] = cat(environment("LD_PRELOAD"), ' ', join(preloads_, " "));
     if (with_lazy) variables["LD_BIND_NOW"] = "1";
     const Outcome child = run_child(context_, {loader_, path_}, {timeout_, false, variables});
     std::vector<Complaint> found = complaints_in(child.err);
@@ -112,7 +133,8 @@ class TracedProgram {
   std::string path_;
   std::string loader_;
   double timeout_;
-  Trace needs_ = trace(context_, path_);
+  Paths preloads_;
+  Trace needs_ = trace(context_, path_, preloads_);
 };
 
 }  // namespace
@@ -129,8 +151,11 @@ LoadResult judge_program(Context& context, const std::string& path, double timeo
   result.ending = "was not run";
   result.is_program = true;
   // $ORIGIN is where the program's links lead.
-  if (const auto loader = checked_loader(path))
-    result.findings = TracedProgram(context, sys::real_path(path), *loader, timeout).findings();
+  if (const auto loader = checked_loader(path)) {
+    const heal::Plan plan = healing_of(context, path);
+    result.findings = TracedProgram(context, sys::real_path(path), *loader, timeout, plan.preloads()).findings();
+    result.findings.insert(result.findings.begin(), plan.repairs.begin(), plan.repairs.end());
+  }
   result.loaded = std::ranges::count(result.findings, Severity::error, &Finding::severity) == 0;
   return result;
 }

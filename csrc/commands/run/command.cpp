@@ -12,6 +12,7 @@
 #include "commands/cli/output.h"
 #include "commands/run/allocator_choice.h"
 #include "commands/run/dump_settings.h"
+#include "commands/run/healed_start.h"
 #include "model/options/options.h"
 
 namespace gpushim::commands {
@@ -48,6 +49,8 @@ int run_with_core(Context& context, const Arguments& arguments) {
   if (const auto directory = arguments.last("dump")) variables.merge(dump_variables(*directory));
   variables["LD_PRELOAD"] = sys::with_core(preloads, context.preloadable_core());
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : variables_for_healed_start(context, options_in_environment(), command[0]))
+    setenv(name.c_str(), value.c_str(), 1);
   become(command);
 }
 

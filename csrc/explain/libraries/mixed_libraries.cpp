@@ -45,10 +45,8 @@ class Family {
   }
 
   [[nodiscard]] std::optional<Conflict> shadowed_newer_copy() const {
-    // NCCL and nvJitLink are judged by their functions alone, since sites replace them on purpose.
-    if (name_ != "cuDNN" && name_ != "cuBLAS") return std::nullopt;
     for (const std::string& winner : members_) {
-      if (is_part(winner) || disk_.route_to(winner, files_).variable.empty()) continue;
+      if (!is_judged_by_release(winner) || disk_.route_to(winner, files_).variable.empty()) continue;
       // Some users open it by name, so any library's run path counts. Those that link it are named first.
       Paths users(files_.begin(), files_.end());
       std::stable_partition(users.begin(), users.end(),
@@ -218,12 +216,6 @@ class Family {
     }
   }
 
-  [[nodiscard]] bool are_one_build(const std::string& first, const std::string& second) const {
-    const LibraryFacts &one = disk_.library(first), &other = disk_.library(second);
-    if (!one.build_id.empty() && !other.build_id.empty()) return one.build_id == other.build_id;
-    return one.size == other.size;  // comparing their contents would read gigabytes
-  }
-
   // libcudnn.so.9 only forwards its calls, so a later install can supply the parts, provided that it supplies them all.
   [[nodiscard]] bool replaces_every_part(const std::string& main, const std::string& part) const {
     if (soname_of(main) != "libcudnn.so.9" || !is_older(main, part)) return false;
@@ -232,9 +224,7 @@ class Family {
       return is_part(path) && disk_.home_of(path) != home;
     };
     if (std::ranges::any_of(members_, is_from_elsewhere)) return false;
-    Paths own = disk_.names_in(disk_.home_of(main));
-    std::erase_if(own,
-                  [](const std::string& name) { return !name.starts_with("libcudnn_") || !name.ends_with(".so.9"); });
+    const Paths own = cudnn_parts_beside(disk_, main);
     return !own.empty() &&
            std::ranges::all_of(own, [&](const std::string& name) { return disk_.exists(cat(home, '/', name)); });
   }
@@ -243,7 +233,7 @@ class Family {
     if (disk_.home_of(main) == disk_.home_of(part) || replaces_every_part(main, part)) return std::nullopt;
     std::string own = cat(disk_.home_of(main), '/', soname_of(part));
     if (!disk_.exists(own)) own.clear();
-    if (!own.empty() && are_one_build(own, part)) return std::nullopt;
+    if (!own.empty() && are_one_build(disk_, own, part)) return std::nullopt;
     const std::string wanted = release_of(main);
     const std::string got = release_of(part);
     const bool known = !wanted.empty() && !got.empty();
@@ -284,6 +274,19 @@ std::vector<Family> families_in(const Disk& disk, std::span<const std::string> f
 }
 
 }  // namespace
+
+bool are_one_build(const Disk& disk, const std::string& first, const std::string& second) {
+  const LibraryFacts &one = disk.library(first), &other = disk.library(second);
+  if (!one.build_id.empty() && !other.build_id.empty()) return one.build_id == other.build_id;
+  return one.size == other.size;  // comparing their contents would read gigabytes
+}
+
+Paths cudnn_parts_beside(const Disk& disk, const std::string& member) {
+  Paths names = disk.names_in(disk.home_of(member));
+  const std::string ending = cat(".so.", major_version_of(member));
+  std::erase_if(names, [&](const auto& name) { return !name.starts_with("libcudnn_") || !name.ends_with(ending); });
+  return names;
+}
 
 std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, Severity if_unloadable) {
   std::vector<Finding> findings;

@@ -15,4 +15,8 @@ std::vector<Finding> find_mixed_libraries(const Disk& disk, const Paths& files, 
 // gets none here.
 std::vector<Finding> find_older_families(const Disk& disk, std::span<const std::string> loaded);
 
+bool are_one_build(const Disk& disk, const std::string& first, const std::string& second);
+// Such as libcudnn_ops.so.9, for each part in the directory of that member of the family.
+Paths cudnn_parts_beside(const Disk& disk, const std::string& member);
+
 }  // namespace gpushim::rules

@@ -2,19 +2,11 @@
 
 #include <cstring>
 
-#include "base/pattern.h"
+#include "explain/libraries/cuda_major.h"
 #include "model/nvidia_libraries.h"
 
 namespace gpushim::rules {
 namespace {
-
-// "12" for nixl-cu12, cupy-cuda12x or a version such as 2.5.1+cu124. Empty if the wheel does not tell.
-std::string cuda_major_of(const Wheel& wheel) {
-  static const Pattern tag("[-+]cu(da)?(1[0-9])");
-  const std::string label = cat(wheel.normal_name(), ' ', wheel.version);
-  const auto found = tag.find(label);
-  return found ? std::string((*found)[2]) : "";
-}
 
 // Among the Python packages, or where the loader looks for what `near` needs.
 bool has_cuda(const Disk& disk, const std::string& major, const std::string& near) {

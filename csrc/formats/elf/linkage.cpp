@@ -61,6 +61,25 @@ std::vector<std::string_view> Linkage::defined_versions() const {
   return found;
 }
 
+std::vector<std::pair<std::string_view, std::string_view>> Linkage::needed_versions() const {
+  std::vector<std::pair<std::string_view, std::string_view>> found;
+  const Table all = table(SHT_GNU_verneed);
+  uint64_t at = 0;
+  while (const auto file = read_at<Elf64_Verneed>(all.rows, at)) {
+    uint64_t next = at + file->vn_aux;
+    while (const auto version = read_at<Elf64_Vernaux>(all.rows, next)) {
+      if (found.size() * sizeof(Elf64_Vernaux) > all.rows.size()) return found;  // a damaged table's rows overlap
+      if ((version->vna_flags & VER_FLG_WEAK) == 0)
+        found.emplace_back(string_at(all.names, file->vn_file), string_at(all.names, version->vna_name));
+      if (version->vna_next == 0) break;
+      next += version->vna_next;
+    }
+    if (file->vn_next == 0) break;
+    at += file->vn_next;
+  }
+  return found;
+}
+
 uint64_t Linkage::tls_bytes() const {
   uint64_t size = 0;
   for (const File::Section& section : file_.sections()) {

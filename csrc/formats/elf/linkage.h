@@ -21,6 +21,8 @@ class Linkage {
   [[nodiscard]] std::vector<std::string_view> exports() const { return symbols(true); }
   // Such as GLIBCXX_3.4.30.
   [[nodiscard]] std::vector<std::string_view> defined_versions() const;
+  // Each after the name of the file that must define it. Weak ones are left out.
+  [[nodiscard]] std::vector<std::pair<std::string_view, std::string_view>> needed_versions() const;
   // The size of its thread-local variables.
   [[nodiscard]] uint64_t tls_bytes() const;
   [[nodiscard]] bool wants_static_tls() const;

@@ -127,12 +127,12 @@ void Loaded::read_dynamic(const Elf64_Dyn* entries) {
   relocations_ = relocations_.subspan(std::min(relative_count, relocations_.size()));
 }
 
-std::vector<std::string_view> Loaded::needed() const {
+std::vector<std::string_view> Loaded::strings(int64_t tag) const {
   std::vector<std::string_view> names;
   const auto dynamic = std::ranges::find(segments_, Elf64_Word{PT_DYNAMIC}, &Elf64_Phdr::p_type);
   if (dynamic == segments_.end()) return names;
   for (const auto* entry = pointer_to<const Elf64_Dyn>(base_ + dynamic->p_vaddr); entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_NEEDED) names.emplace_back(strings_ + entry->d_un.d_val);
+    if (entry->d_tag == tag) names.emplace_back(strings_ + entry->d_un.d_val);
   }
   return names;
 }

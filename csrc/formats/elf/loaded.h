@@ -60,7 +60,9 @@ class Loaded {
   [[nodiscard]] int protection(uintptr_t address) const;
   [[nodiscard]] std::string_view soname() const { return soname_; }
   // Its direct dependencies, by the names that it asks for.
-  [[nodiscard]] std::vector<std::string_view> needed() const;
+  [[nodiscard]] std::vector<std::string_view> needed() const { return strings(DT_NEEDED); }
+  // Those of a tag in its dynamic section, such as DT_RUNPATH.
+  [[nodiscard]] std::vector<std::string_view> strings(int64_t tag) const;
   [[nodiscard]] bool has_init_function() const { return has_init_function_; }
   [[nodiscard]] bool has_constructors() const { return has_init_function_ || has_init_array_; }
 

@@ -65,26 +65,33 @@ Error parse_retry(Options& options, std::string_view value) {
   return {};
 }
 
+struct Repair {
+  std::string_view name;
+  bool Options::*is_allowed;
+};
+constexpr std::array repairs = {Repair{"allocator", &Options::heal_allocator}, Repair{"ptx", &Options::heal_ptx},
+                                Repair{"libraries", &Options::heal_libraries}};
+
 Error parse_heal(Options& options, std::string_view value) {
-  options.heal_allocator = options.heal_ptx = false;
+  for (const Repair& repair : repairs) options.*repair.is_allowed = false;
   Error error;
-  for (const auto repair : split(value, ",; ")) {
-    if (const auto on = parse_switch(repair)) {
-      options.heal_allocator = options.heal_ptx = *on;
-    } else if (lower(repair) == "allocator") {
-      options.heal_allocator = true;
-    } else if (lower(repair) == "ptx") {
-      options.heal_ptx = true;
-    } else {
-      error = "the repairs are allocator and ptx";
+  for (const auto word : split(value, ",; ")) {
+    const auto all = parse_switch(word);
+    for (const Repair& repair : repairs) {
+      if (all || lower(word) == repair.name) options.*repair.is_allowed = all.value_or(true);
     }
+    if (!all && std::ranges::count(repairs, lower(word), &Repair::name) == 0)
+      error = "the repairs are allocator, ptx and libraries";
   }
   return error;
 }
 
 std::string show_heal(const Options& options) {
-  if (options.heal_allocator) return options.heal_ptx ? "allocator,ptx" : "allocator";
-  return options.heal_ptx ? "ptx" : "none";
+  std::vector<std::string_view> names;
+  for (const Repair& repair : repairs) {
+    if (options.*repair.is_allowed) names.push_back(repair.name);
+  }
+  return names.empty() ? "none" : join(names, ",");
 }
 
 // Appends to `error` if `word` is not a finding code.
@@ -189,7 +196,8 @@ constexpr auto table = std::to_array<OptionSpec>({
      [](const Options& options) -> std::string { return options.enabled ? "on" : "off"; }},
     {"retry", "GPUSHIM_RETRY", "longest wait, in all, until CUDA works again (default 5s); 0 never retries",
      parse_retry, [](const Options& options) { return cat(options.retry.count(), "ms"); }},
-    {"heal", "GPUSHIM_HEAL", "repairs that are allowed: allocator, ptx, or on for all", parse_heal, show_heal, true},
+    {"heal", "GPUSHIM_HEAL", "repairs that are allowed: allocator, ptx, libraries, or on for all", parse_heal,
+     show_heal, true},
     {"locate", "GPUSHIM_LOCATE", "on: name the kernel and the line behind a GPU fault or a hang", parse_locate,
      [](const Options& options) -> std::string { return options.locate ? "on" : "off"; }},
     {"strict", "GPUSHIM_STRICT", "exit with status 86 at the first error, or at the first finding of these codes",

@@ -22,6 +22,7 @@ struct Options {
   std::chrono::milliseconds retry = std::chrono::seconds(5);
   bool heal_allocator = false;
   bool heal_ptx = false;
+  bool heal_libraries = false;
   bool locate = false;
   bool strict_errors = false;
   std::vector<Code> strict_codes;
@@ -38,6 +39,10 @@ struct Options {
 
 // Set in the child of `gpushim load`, where gpushim may install its crash handlers over any others.
 inline constexpr const char* trial_variable = "_GPUSHIM_TRIAL";
+
+// Set by `gpushim run` for a program whose own libraries it has healed. It holds JSON: the "repairs" for the core to
+// record, and the "preloads" that the program's children are to get.
+inline constexpr const char* healed_start_variable = "_GPUSHIM_HEALED";
 
 struct OptionSpec {
   std::string_view flag;  // empty for GPUSHIM itself, which only the environment can set

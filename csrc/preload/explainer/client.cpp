@@ -20,7 +20,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::seconds deadline(5);
 // A failure often has several findings, and the job must not wait for the same hang at each.
 constexpr std::chrono::minutes rest_after_hang(1);
 
@@ -64,7 +63,7 @@ Question question_about(const Finding& plain, Facts facts) {
   return {Value(to_message(plain)).json(), std::move(facts)};
 }
 
-Answers ask(std::vector<Question> questions) {
+Answers ask(std::vector<Question> questions, std::chrono::seconds deadline) {
   const std::string command = sys::find_command(loader::core_path());
   if (command.empty()) return {"the `gpushim` command is not installed with this libgpushim.so"};
   if (Error risk = risk_of_starting_child()) return {risk};

@@ -4,6 +4,8 @@
 // records facts, and a child process does the rest, under one deadline. Whatever becomes of the child, the job goes on.
 #pragma once
 
+#include <chrono>
+
 #include "model/facts.h"
 
 namespace gpushim::explainer {
@@ -16,7 +18,7 @@ struct Answers {
 Question question_about(const Finding& plain, Facts facts);
 
 // The job gets a SIGCHLD, so do not ask about a note unless somebody wants to see it. Never ask from a signal handler.
-Answers ask(std::vector<Question> questions);
+Answers ask(std::vector<Question> questions, std::chrono::seconds deadline = std::chrono::seconds(5));
 
 // `plain` as the explainer words it, or else with the reason why it could not.
 Finding explained(Finding plain, const Question& question);

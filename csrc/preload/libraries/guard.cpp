@@ -11,6 +11,7 @@
 #include "preload/explainer/client.h"
 #include "preload/journal/journal.h"
 #include "preload/libraries/attempts.h"
+#include "preload/libraries/heal.h"
 #include "preload/libraries/outcome.h"
 #include "preload/loader/object_files.h"
 
@@ -55,6 +56,10 @@ class Libraries final : public Guard {
     if (is_part_for_cudnn(part)) tell_of_missing_part(std::move(part));
   }
 
+  const char* choosing(const char* name, int flags, uintptr_t caller) const override {
+    return options().heal_libraries ? heal_load(name, flags, caller) : name;
+  }
+
   void complained(std::string_view complaint) const override {
     auto load = note_complaint(complaint);
     // cuDNN 8 tries one name, and prints the complaint as it aborts.
@@ -63,6 +68,7 @@ class Libraries final : public Guard {
 
   // A family whose parts are of two releases may abort at any call, so it cannot wait for the exit.
   void loaded(const loader::Load& load) const override {
+    if (options().heal_libraries && load.objects[0]->name.empty()) finish_healed_start();
     note_load(load);
     bool is_split = false;
     for (const loader::Object* object : load.objects) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/environment.h"
 #include "base/environment_copy.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -15,6 +14,7 @@
 #include "preload/explainer/client.h"
 #include "preload/journal/journal.h"
 #include "preload/libraries/attempts.h"
+#include "preload/libraries/opening.h"
 #include "preload/loader/object_files.h"
 #include "preload/start/failed_call.h"
 
@@ -71,35 +71,23 @@ std::optional<std::string> unseen_stub() {
   return is_stub ? std::optional(sys::tidy(map->l_name)) : std::nullopt;
 }
 
-// Whether LD_LIBRARY_PATH has given the job a library of which one of its packages has its own copy.
-bool shadows_own_copy(const std::string& path, const std::vector<std::string>& loaded) {
-  const std::string home(directory_name(path));
-  const auto is_home = [&](std::string_view entry) { return sys::real_path(std::string(entry)) == home; };
-  if (std::ranges::none_of(split(environment("LD_LIBRARY_PATH"), ":;"), is_home)) return false;
-  return std::ranges::any_of(loaded, [&](const std::string& other) {
-    const size_t site = other.rfind("-packages/");
-    const std::string wheel =
-        cat(other.substr(0, site), "-packages/nvidia/", main_stem_of(nvidia_soname(path).family), "/lib");
-    const auto has_copy = [&](std::string_view folder) {
-      return folder != home && sys::exists(cat(folder, '/', soname_of(path)));
+// Whether LD_LIBRARY_PATH has given the job a cuDNN or cuBLAS of which a loaded library has another on its run path.
+// The explainer compares their releases.
+bool may_have_older_family(bool has_used_gpu) {
+  const loads::Process process = describe_opening("", 0, 0, /*with_needs=*/true).process;
+  return std::ranges::any_of(process.loaded, [&](const loads::Links& main) {
+    // Frameworks refuse an older cuDNN only at its first use. cuBLAS has shown by then that it works.
+    if (!is_judged_by_release(main.path) || (has_used_gpu && !is_main_cudnn(main.path))) return false;
+    const std::string home = sys::home_of(main.path);
+    const auto is_home = [&](const std::string& directory) { return sys::real_path(directory) == home; };
+    const auto has_other = [&](const std::string& directory) {
+      return sys::exists(cat(directory, '/', soname_of(main.path))) && !is_home(directory);
     };
-    return has_copy(directory_name(other)) || (site != other.npos && has_copy(wheel));
+    return std::ranges::any_of(process.library_path, is_home) &&
+           std::ranges::any_of(process.loaded, [&](const auto& user) {
+             return std::ranges::any_of(user.rpath, has_other) || std::ranges::any_of(user.runpath, has_other);
+           });
   });
-}
-
-bool may_have_older_family(const std::vector<std::string>& loaded, bool has_used_gpu) {
-  return std::ranges::any_of(loaded, [&](const std::string& path) {
-    // Frameworks refuse an older cuDNN only at its first use. The others have shown by then that they work.
-    return is_in_checked_family(path) && (!has_used_gpu || is_main_cudnn(path)) && shadows_own_copy(path, loaded);
-  });
-}
-
-std::vector<std::string> loaded_paths() {
-  std::vector<std::string> paths;
-  for (const loader::Mapping& file : loader::loaded_files()) {
-    if (contains(file.name, "/")) paths.push_back(file.path());
-  }
-  return paths;
 }
 
 void ask_about(Outcome outcome, std::vector<FailedLoad> loads) {
@@ -150,7 +138,7 @@ void judge_outcome(bool has_failed) {
     return !load.is_needed && (!load.was_last || is_probe(load, load.name == last));
   });
   const bool failed_after_starting_cuda = has_failed && driver::initialised_in() != 0;
-  if (loads.empty() && !(failed_after_starting_cuda && may_have_older_family(loaded_paths(), has_used_gpu))) return;
+  if (loads.empty() && !(failed_after_starting_cuda && may_have_older_family(has_used_gpu))) return;
   ask_about(!has_failed    ? Outcome::ran_without_gpu
             : has_used_gpu ? Outcome::failed_after_gpu_work
                            : Outcome::failed,

@@ -12,7 +12,8 @@
 #include "preload/loader/hooks.h"
 #include "preload/loader/readiness.h"
 
-// Saves dlopen's two arguments, calls before_dlopen with those and the return address, and jumps to its result. C++
+// Saves dlopen's two arguments, calls before_dlopen with those and the return address, and jumps to its result. The
+// name is passed by its address, so that it can be replaced. C++
 // cannot promise a jump. Each starts with the landing pad that CET or BTI asks of an indirect call's target.
 extern "C" [[gnu::visibility("hidden")]] void* hooked_dlopen(const char* name, int flags);
 asm(R"(
@@ -32,6 +33,7 @@ hooked_dlopen:
   .cfi_adjust_cfa_offset 24
   mov %rdi, (%rsp)
   mov %rsi, 8(%rsp)
+  mov %rsp, %rdi
   call before_dlopen
   mov (%rsp), %rdi
   mov 8(%rsp), %rsi
@@ -48,6 +50,7 @@ hooked_dlopen:
   .cfi_offset 30, -24
   mov x29, sp
   stp x0, x1, [sp, 16]
+  add x0, sp, 16
   mov x2, x30
   bl before_dlopen
   mov x16, x0
@@ -92,11 +95,12 @@ constexpr std::array dlopen_hooks = {
 
 }  // namespace
 
-extern "C" [[gnu::used]] uintptr_t before_dlopen(const char* name, int flags, uintptr_t caller) {
+extern "C" [[gnu::used]] uintptr_t before_dlopen(const char*& name, int flags, uintptr_t caller) {
   if (name != nullptr && name[0] != '\0' && (flags & RTLD_NOLOAD) == 0 && !is_cores_own(caller)) {
     shielded([&] {
       for (const Listener* listener : dlopen_listeners) listener->opening(name, caller);
     });
+    for (const Listener* listener : dlopen_listeners) name = listener->choosing(name, flags, caller);
   }
   return real_dlopen;
 }

@@ -83,15 +83,17 @@ LoadCounts count_loads() {
   return counts;
 }
 
-bool any_loaded(const std::function<bool(uintptr_t, Segments)>& visit) {
+bool any_loaded(const std::function<bool(uintptr_t, Segments, const char*)>& visit) {
   constexpr int go_on = 0, found = 1, failed = 2;
   begin_walk();
   const int outcome = dl_iterate_phdr(
       [](dl_phdr_info* info, size_t /*size*/, void* data) {
-        const auto& function = *static_cast<const std::function<bool(uintptr_t, Segments)>*>(data);
+        const auto& function = *static_cast<const std::function<bool(uintptr_t, Segments, const char*)>*>(data);
         int answer = failed;
         // An exception that passed through dl_iterate_phdr would leave its lock held.
-        contained([&] { answer = function(info->dlpi_addr, {info->dlpi_phdr, info->dlpi_phnum}) ? found : go_on; });
+        contained([&] {
+          answer = function(info->dlpi_addr, {info->dlpi_phdr, info->dlpi_phnum}, info->dlpi_name) ? found : go_on;
+        });
         return answer;
       },
       const_cast<void*>(static_cast<const void*>(&visit)));

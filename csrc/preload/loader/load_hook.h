@@ -21,7 +21,7 @@
 //   link_maps, scope            read the dynamic loader's list of objects, and its search order
 //   inventory, objects          keep our own copy of that list, and resolve symbols as the loader would
 //   hooks                       put a wrapper in place of a library's function
-//   dlopen_hook                 sees the loads that fail
+//   dlopen_hook                 sees each dlopen beforehand, and so the loads that fail
 //   address_map, object_files   find the file behind an address, from any thread
 //   core_object, readiness      tell how the core itself was loaded, and when it may first call libc
 #pragma once
@@ -51,10 +51,12 @@ class Listener {
   // The object is unmapped already, so its tables must not be read.
   virtual void unloaded(const Object& /*object*/) const {}
 
-  // These two come from dlopen_hook.h, and without that lock. This thread is about to call dlopen, from `caller`; and
+  // The rest come from dlopen_hook.h, and without that lock. This thread is about to call dlopen, from `caller`; and
   // it has been given this by dlerror, which another call to the loader would free.
   virtual void opening(std::string_view /*name*/, uintptr_t /*caller*/) const {}
   virtual void complained(std::string_view /*complaint*/) const {}
+  // After opening(), and outside the shield, so that it may load other libraries first. Returns the name to open.
+  virtual const char* choosing(const char* name, int /*flags*/, uintptr_t /*caller*/) const { return name; }
 
  protected:
   ~Listener() = default;

@@ -12,10 +12,17 @@ std::unique_ptr<sys::MappedFile> open_original(const Mapping& mapping, sys::Open
 std::vector<std::string> original_paths() {
   sys::OpenFiles hosts_files;
   std::vector<std::string> paths;
-  for (const Mapping& mapping : loaded_files()) {
-    const std::string path = mapping.path();
+  std::vector<uintptr_t> headers;
+  any_loaded([&](uintptr_t base, Segments segments, const char* /*name*/) {
+    headers.push_back(elf::Loaded(base, segments).start());
+    return false;
+  });
+  for (const uintptr_t header : headers) {
+    const auto mapping = file_at(header);
+    if (!mapping) continue;
+    const std::string path = mapping->path();
     // By path: the mapping itself would open the executable as /proc/self/exe, which works even once it is deleted.
-    if (open_original({path, 0, 0, 0, mapping.fingerprint}, &hosts_files)) paths.push_back(path);
+    if (open_original({path, 0, 0, 0, mapping->fingerprint}, &hosts_files)) paths.push_back(path);
   }
   return paths;
 }

@@ -14,7 +14,7 @@ namespace gpushim::loader {
 // The file that `mapping` was loaded from. Null when it is gone, changed, unreadable, or among `to_avoid`.
 std::unique_ptr<sys::MappedFile> open_original(const Mapping& mapping, sys::OpenFiles* to_avoid);
 
-// The paths of the loaded objects for which open_original() works.
+// The paths of the loaded objects for which open_original() works, in the order of loading.
 std::vector<std::string> original_paths();
 
 }  // namespace gpushim::loader

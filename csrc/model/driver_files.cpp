@@ -1,10 +1,11 @@
-#include "machine/driver_files.h"
+#include "model/driver_files.h"
 
 #include <algorithm>
 
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "model/loads/walk.h"
 
 namespace gpushim::sys {
 namespace {
@@ -20,18 +21,6 @@ std::vector<std::string> driver_directories() {
   const std::string all = cat(usual_directories, ':', wsl_directory, ':', jetson_directories);
   const auto parts = split(all, ":");
   return {parts.begin(), parts.end()};
-}
-
-// The cache holds each path as a plain string, which spares reading its tables.
-std::vector<std::string> cached_directories_of(std::string_view name) {
-  const std::string cache = read_file("/etc/ld.so.cache");
-  const std::string ending = cat('/', name, '\0');
-  std::vector<std::string> directories;
-  for (size_t end = cache.find(ending); end != std::string::npos; end = cache.find(ending, end + 1)) {
-    const size_t start = cache.rfind('\0', end) + 1;
-    if (cache[start] == '/') directories.push_back(cache.substr(start, end - start));
-  }
-  return directories;
 }
 
 }  // namespace
@@ -60,7 +49,8 @@ std::vector<std::string> find_driver_files(std::string_view name) {
   };
   look_in(split(environment("LD_LIBRARY_PATH"), ":;"));
   // The cache lists a library under its soname alone, and the file of a full version lies beside that.
-  look_in(cached_directories_of(name.starts_with("libcuda.so.") ? "libcuda.so.1" : name));
+  for (const std::string& cached : loads::cached_copies(name.starts_with("libcuda.so.") ? "libcuda.so.1" : name))
+    look_in(Names{directory_name(cached)});
   look_in(driver_directories());
   return files;
 }

@@ -1,0 +1,186 @@
+#include "model/loads/rivals.h"
+
+#include "base/environment.h"
+#include "base/files.h"
+#include "model/cxx_runtime.h"
+#include "model/driver_files.h"
+#include "model/nvidia_libraries.h"
+
+namespace gpushim::loads {
+namespace {
+
+constexpr std::string_view driver_soname = "libcuda.so.1";
+
+bool is_python(const Process& process) {
+  return std::ranges::any_of(process.loaded, [](const Links& file) {
+    return starts_with_any(file_name(file.path), {"python", "libpython"});
+  });
+}
+
+// Empty unless the program is in a `bin` directory other than the system's.
+std::string prefix_of(const std::string& program) {
+  const std::string bin = contains(program, "/") ? sys::home_of(program) : "";
+  const std::string_view prefix = directory_name(bin);
+  return std::string(file_name(bin) == "bin" && prefix != "/usr" && prefix != "/usr/local" ? prefix : "");
+}
+
+// A virtual environment, the installation that it was made from, and the conda environment that is active.
+Paths prefixes_of(const Process& process) {
+  Paths prefixes = {prefix_of(process.invoked_as), prefix_of(process.loaded.at(0).path)};
+  prefixes.emplace_back(environment("CONDA_PREFIX"));
+  std::erase(prefixes, "");
+  return prefixes;
+}
+
+Paths wheel_directories(const Process& process, std::string_view near) {
+  Paths directories;
+  for (const std::string& site : sites_of(process, near)) {
+    for (const std::string& wheel : sys::list_directory(site + "/nvidia"))
+      directories.push_back(cat(site, "/nvidia/", wheel, "/lib"));
+    for (const char* outside : {"/cusparselt/lib", "/cutensor/lib", "/cuquantum/lib", "/tensorrt_libs"})
+      directories.push_back(site + outside);
+  }
+  return directories;
+}
+
+// Distinct files that exist.
+class Copies {
+ public:
+  void add(const std::string& path) {
+    if (!sys::is_file(path)) return;
+    const std::string real = sys::real_path(path);
+    if (std::ranges::count(real_paths_, real) != 0) return;
+    real_paths_.push_back(real);
+    paths_.push_back(sys::tidy(path));
+  }
+  void add(const Paths& directories, std::string_view name) {
+    for (const std::string& directory : directories) add(cat(directory, '/', name));
+  }
+  [[nodiscard]] bool starts_with(const std::string& path) const {
+    return !paths_.empty() && real_paths_[0] == sys::real_path(path);
+  }
+  [[nodiscard]] Paths other_than(const std::string& path) const {
+    Paths others = paths_;
+    const auto found = std::ranges::find(real_paths_, sys::real_path(path));
+    if (found != real_paths_.end()) others.erase(others.begin() + (found - real_paths_.begin()));
+    return others;
+  }
+
+ private:
+  Paths paths_, real_paths_;
+};
+
+Paths cuda_rivals(const Process& process, const Step& step) {
+  Copies copies;
+  if (const Links* sibling = loaded_sibling(process, step.soname())) {
+    copies.add(cat(directory_name(sibling->path), '/', step.soname()));
+  } else if (step.source == Step::Source::run_path) {
+    return {};
+  }
+  copies.add(step.own_directories, step.soname());
+  copies.add(cat(directory_name(step.user), '/', step.soname()));
+  if (copies.starts_with(step.file.path)) return {};
+  copies.add(wheel_directories(process, step.user), step.soname());
+  for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", step.soname()));
+  return copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
+}
+
+Paths driver_rivals(const Process& process, const Step& step) {
+  if (step.source == Step::Source::nowhere && step.name != driver_soname) return {};
+  Copies copies;
+  if (const Links* loaded = process.holder_of(driver_soname)) copies.add(loaded->path);
+  if (const std::string own = sys::machines_own_libcuda(sys::read_machine()); !own.empty()) {
+    if (sys::real_path(own) == sys::real_path(step.file.path)) return {};
+    const std::string link = cat(directory_name(own), '/', driver_soname);
+    copies.add(sys::real_path(link) == sys::real_path(own) ? link : own);
+  }
+  copies.add(step.own_directories, driver_soname);
+  for (const std::string& file : sys::find_driver_files(driver_soname)) copies.add(file);
+  return copies.other_than(step.file.path);
+}
+
+// The compiler, NVML and the like work only with the libcuda that they came with.
+Paths driver_part_rivals(const Process& process, const Step& step) {
+  Copies copies;
+  if (const Links* driver = process.holder_of(driver_soname)) {
+    const std::string home(directory_name(sys::real_path(driver->path)));
+    copies.add(
+        cat(home, '/', step.name.substr(0, step.name.find(".so")), ".so.", sys::driver_version_of(driver->path)));
+    copies.add(cat(home, '/', step.soname()));
+  }
+  if (copies.starts_with(step.file.path)) return {};
+  if (step.source == Step::Source::nowhere) {
+    for (const std::string& file : sys::find_driver_files(step.name)) copies.add(file);
+  }
+  return copies.other_than(step.file.path);
+}
+
+// Any of them may be the newest: a conda environment's is often older than the system's.
+Paths libstdcxx_rivals(const Process& process, const Step& step) {
+  Copies copies;
+  copies.add(step.own_directories, cxx_runtime::shared_name);
+  for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", cxx_runtime::shared_name));
+  copies.add(process.library_path, cxx_runtime::shared_name);
+  for (const std::string& file : cached_copies(cxx_runtime::shared_name)) {
+    if (read_links(file)) copies.add(file);
+  }
+  copies.add(process.system_path, cxx_runtime::shared_name);
+  return copies.other_than(step.file.path);
+}
+
+}  // namespace
+
+Kind kind_of(std::string_view name) {
+  if (contains(name, "/")) return Kind::other;  // a path is the program's own choice
+  if (name.starts_with("libcuda.so")) return Kind::driver;
+  if (name.starts_with("libnvidia-")) return Kind::part_of_driver;
+  if (name == cxx_runtime::shared_name) return Kind::libstdcxx;
+  const bool is_cudas = nvidia_soname(name).has(NvidiaLibrary::toolkit | NvidiaLibrary::add_on);
+  return is_cudas || name.starts_with("libnvrtc-builtins.") ? Kind::cuda : Kind::other;
+}
+
+Paths rivals_of(const Process& process, const Step& step) {
+  const Kind kind = step.source == Step::Source::substitute ? Kind::other : kind_of(step.name);
+  return kind == Kind::cuda             ? cuda_rivals(process, step)
+         : kind == Kind::driver         ? driver_rivals(process, step)
+         : kind == Kind::part_of_driver ? driver_part_rivals(process, step)
+         : kind == Kind::libstdcxx      ? libstdcxx_rivals(process, step)
+                                        : Paths();
+}
+
+Paths sites_of(const Process& process, std::string_view near) {
+  Paths sites = {std::string(site_holding(near))};
+  Paths prefixes = {prefix_of(process.invoked_as)};
+  const std::string_view executable = file_name(process.loaded.at(0).path);
+  if (is_python(process)) {
+    for (const std::string_view entry : split(environment("PYTHONPATH"), ":")) add_once(sites, std::string(entry));
+  } else {
+    // Only for other programs: a Python has its own packages, whichever environment is active.
+    for (const char* active : {"VIRTUAL_ENV", "CONDA_PREFIX"}) prefixes.emplace_back(environment(active));
+  }
+  for (const std::string& prefix : prefixes) {
+    for (const std::string& name : prefix.empty() ? Paths() : sys::list_directory(prefix + "/lib")) {
+      if (name.starts_with(executable.starts_with("python3.") ? executable : "python3."))
+        add_once(sites, cat(prefix, "/lib/", name, "/site-packages"));
+    }
+  }
+  for (const Links& file : process.loaded) add_once(sites, std::string(site_holding(file.path)));
+  std::erase(sites, "");
+  return sites;
+}
+
+std::string_view site_holding(std::string_view file) {
+  auto parent = directory_name(file);
+  while (!parent.empty() && !ends_with_any(parent, {"site-packages", "dist-packages"})) parent = directory_name(parent);
+  return parent;
+}
+
+const Links* loaded_sibling(const Process& process, std::string_view name) {
+  const auto is_part = [](std::string_view each) { return each.starts_with("libcudnn_"); };
+  const auto found = std::ranges::find_if(process.loaded, [&](const Links& file) {
+    return is_part(name) && is_part(file.soname) && major_version_of(file.soname) == major_version_of(name);
+  });
+  return found != process.loaded.end() ? &*found : nullptr;
+}
+
+}  // namespace gpushim::loads
