@@ -100,6 +100,14 @@ Finding no_driver(const AbsentDriver& absent, Severity with_gpu, bool was_given_
           {{"evidence", absent.complaint}}};
 }
 
+Finding stub_driver(const std::string& file, Severity severity) {
+  return {"stub-driver",
+          severity,
+          "the CUDA toolkit's stub was loaded in place of the driver, so every call fails with 34",
+          {},
+          {{"file", file}}};
+}
+
 OldDriver old_driver(image::Version driver, int runtime_major, const std::string& driver_file) {
   return {driver, runtime_major,
           with_surroundings({"cuInit", driver::Stage::init, driver::system_driver_mismatch, {}, {}, driver_file})};

@@ -87,6 +87,8 @@ std::optional<AbsentDriver> find_driver_absent();
 // It is a note on a machine without a GPU, unless the job was given one.
 Finding no_driver(const AbsentDriver& absent, Severity with_gpu, bool was_given_gpu = false);
 
+Finding stub_driver(const std::string& file, Severity severity);
+
 // A driver of an older major version of CUDA than a runtime needs.
 struct OldDriver {
   image::Version driver;

@@ -2,8 +2,10 @@
 
 import pytest
 
-from support.libraries import defining, library, on_python_path
+from support import healing
+from support.libraries import calling, defining, library, on_python_path
 from support.process import cli, python
+from support.tools import system_library
 
 STREAMS = """
     #include <sstream>
@@ -82,3 +84,32 @@ def test_a_libunwind_that_leaves_exceptions_alone_is_no_second_unwinder(tmp_path
     tracer, _ = with_unwinder(tmp_path, exports=["unw_backtrace"])
     assert job(tensor, tracer) == []
     assert warnings("doctor", PYTHONPATH=on_python_path(tmp_path)) == []
+
+
+def test_healing_puts_the_shared_one_ahead_of_an_exported_copy(tmp_path, tensor):
+    vision = with_static_copy(tmp_path)
+    code = "import ctypes, sys; print(*[ctypes.CDLL(each).works() for each in sys.argv[1:]])"
+    result = python(code, vision, tensor, preload=True, GPUSHIM_HEAL="libraries")
+    assert (result.stdout, result.codes) == ("1 1\n", ["library-healed"])
+    assert "ahead of the copy in libvision.so" in result.stderr
+    for arguments in [("load", "--after", vision, tensor), ("doctor",)]:
+        assert (
+            "healing: GPUSHIM_HEAL=libraries would load" in cli(*arguments, PYTHONPATH=on_python_path(tmp_path)).stdout
+        )
+    assert job(tensor, vision, GPUSHIM_HEAL="libraries") == []
+    assert job(with_static_copy(tmp_path, "-Wl,--exclude-libs,ALL"), GPUSHIM_HEAL="libraries") == []
+
+
+def test_healing_replaces_a_libstdcxx_that_is_too_old_unless_it_is_loaded(tmp_path, tensor):
+    (tmp_path / "versions").write_text("GLIBCXX_3.4 { *; };")
+    old = library(
+        tmp_path / "conda/libstdc++.so.6", defining("old"), flags=[f"-Wl,--version-script={tmp_path}/versions"]
+    )
+    right = system_library("libstdc++.so.6")
+    assert healing.healing(healing.job(tensor, path=[old.parent], heal=None)) == [
+        f"GPUSHIM_HEAL=libraries would load {right}"
+    ]
+    result = healing.job(tensor, path=[old.parent])
+    assert (result.status, healing.repairs(result)) == (0, [(right, old)])
+    content = healing.job(library(tmp_path / "libmodest.so", calling("old"), links=[old]), tensor, path=[old.parent])
+    assert (content.status, content.files, f"{old} is loaded already" in content.stderr) == (1, {old}, True), content

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from support.device_code import image
+from support.healing import SOLVER, answering, job, repairs, returning
 from support.installing import succeed
 from support.process import ROOT, run
-from support.tools import program
+from support.tools import FIXTURES, program
 
 GOOGLETEST = Path("/usr/src/googletest")
 TARGETS = ["gpushim", "gpushim_command", "unit_tests", "stand_in_driver", "faulty_plugin", "faulty_program"]
@@ -81,6 +82,31 @@ def test_the_dlopen_hook_keeps_the_callers_run_path_and_sees_a_failure(build, qe
     result = run(*opener, "libabsent.so.3")
     assert (result.status, result.stdout.startswith("libabsent.so.3: cannot open")) == (1, True), result
     assert result.stdout.strip().encode() in (tmp_path / "facts").read_bytes()
+
+
+@pytest.mark.parametrize("variables", [{}, {"DEEP": 1}, {"THREADS": 1}], ids=str)
+def test_a_library_is_healed(variables, build, qemu, tmp_path):
+    """A script puts qemu in front of the explainer."""
+
+    def compiled(path, source, *flags):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        result = run(program("aarch64-linux-gnu-gcc"), "-fPIC", "-xc", "-", "-xnone", "-o", path, *flags, input=source)
+        assert result.status == 0, result.stderr
+        return path
+
+    named = ["-shared", f"-Wl,-soname,{SOLVER}"]
+    solver = compiled(tmp_path / "site-packages/nvidia/cusolver/lib" / SOLVER, returning(cusolverNew=2), *named)
+    older = compiled(tmp_path / "toolkit" / SOLVER, returning(cusolverOld=1), *named)
+    user = compiled(tmp_path / "site-packages/libuser.so", answering("cusolverNew"), "-shared", solver)
+    opener = compiled(tmp_path / "opener", (FIXTURES / "opener.c").read_text())
+    (tmp_path / "gpushim").write_text(f"#!/bin/sh\nexec {' '.join(qemu)} {build / 'gpushim'} $*\n")
+    (tmp_path / "gpushim").chmod(0o755)
+    command = [*qemu, "-E", f"LD_PRELOAD={shutil.copy(build / 'libgpushim.so', tmp_path)}", opener]
+    options = {"command": command, "preload": False, **variables}
+    assert job(user, path=[older.parent], heal=None, **options).status == 1
+    result = job(user, path=[older.parent], **options)
+    assert (result.answers, repairs(result)) == ([2], [(solver, older)])
+    assert job(user, path=[solver.parent], **options).findings == []
 
 
 def test_the_command_scans(build, qemu):

@@ -5,6 +5,10 @@ import re
 import pytest
 
 from support.installing import check_container_recipe, install_with_pip, succeed
+from support.healing import SOLVER, answering, returning
+from support.healing import wheel as wheel_of
+from support.libraries import library
+from support.process import run
 from support.tools import matching, program, tool_file
 
 
@@ -44,6 +48,20 @@ def test_a_late_import_works_there_too(on_old_glibc):
     """
     result = succeed(*on_old_glibc, "-c", code, STAND_IN_FAIL="cuInit=999x1")
     assert result.stdout == "0 retry-recovered\nspawned children are not watched; `children` changes that\n"
+
+
+def test_a_library_is_healed_there(on_old_glibc, tmp_path):
+    """Before glibc 2.34, dlopen is in libdl."""
+    solver = wheel_of(tmp_path / "site-packages", SOLVER, returning(cusolverNew=2), flags=["-nostdlib"])
+    older = library(tmp_path / "toolkit" / SOLVER, returning(cusolverOld=1), flags=["-nostdlib"])
+    user = library(tmp_path / "site-packages/libuser.so", answering("cusolverNew"), links=[solver], flags=["-nostdlib"])
+    *sandbox, interpreter = on_old_glibc
+    code = f"import ctypes, gpushim; print(ctypes.CDLL({str(user)!r}).answer())"
+    command = [*sandbox, "--ro-bind", tmp_path, tmp_path, interpreter, "-c", code]
+    assert run(*command, LD_LIBRARY_PATH=older.parent, PYTHONPATH=None).status == 1
+    result = succeed(*command, LD_LIBRARY_PATH=older.parent, GPUSHIM_HEAL="libraries")
+    assert (result.stdout, f"and not from {older.parent}" in result.stderr) == ("2\n", True), result
+    assert "gpushim" not in succeed(*command, LD_LIBRARY_PATH=solver.parent, GPUSHIM_HEAL="libraries").stderr
 
 
 def test_the_container_recipe(wheel, python39, tmp_path):

@@ -1,6 +1,7 @@
 #include "commands/children/in_child.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/resource.h>
 
 #include "base/usage_error.h"
@@ -39,6 +40,9 @@ Value cores_report() {
 void start_cuda() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) throw UsageError(dlerror());
+  // The core never sees a stub that has no _init.
+  if (link_map* map = nullptr; dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
+    answer({{"libcuda", sys::tidy(map->l_name)}});
   const auto worked = [](const char* call, driver::Result code) {
     if (code != driver::success) answer({{"call", call}, {"code", code}});
     return code == driver::success;

@@ -12,7 +12,8 @@ namespace gpushim::commands {
 namespace {
 
 // The core explains a failed cuInit, but passes the queries around it by.
-void note_failure(Context& context, Probe& probe, const std::string& call, driver::Result code) {
+void note_failure(Context& context, Probe& probe, const std::string& call, driver::Result code,
+                  const std::string& libcuda) {
   probe.code = code;
   probe.failure =
       code == no_such_function ? "libcuda has no " + call : cat(call, " failed with ", driver::describe(code));
@@ -20,9 +21,11 @@ void note_failure(Context& context, Probe& probe, const std::string& call, drive
     return finding.severity == Severity::error || finding.code == "no-visible-device";
   };
   if (std::ranges::any_of(probe.findings, explains)) return;
-  const Finding plain{"start-failed", Severity::error, probe.failure, {}, {{"call", call}, {"error", code}}};
-  probe.findings.push_back(Explainer(context).explained(
-      plain, with_surroundings({call, driver::Stage::other, code, {}, {}, probe.driver_file})));
+  Finding plain{"start-failed", Severity::error, probe.failure, {}, {{"call", call}, {"error", code}}};
+  if (code == driver::stub_library) plain = stub_driver(libcuda, Severity::error);
+  std::erase_if(probe.findings, [&](const Finding& finding) { return finding.code == plain.code; });
+  probe.findings.push_back(
+      Explainer(context).explained(plain, with_surroundings({call, driver::Stage::other, code, {}, {}, libcuda})));
 }
 
 }  // namespace
@@ -72,7 +75,8 @@ Probe probe_machine(Context& context, double timeout, Variables variables) {
   probe.driver_file = driver["file"].text();
   probe.cuda = image::Version::parse(driver["cuda"].text());
   if (const Value code = field(child.answers, "code"); !code.is_null()) {
-    note_failure(context, probe, field(child.answers, "call").text(), static_cast<driver::Result>(code.number()));
+    note_failure(context, probe, field(child.answers, "call").text(), static_cast<driver::Result>(code.number()),
+                 field(child.answers, "libcuda").text());
   }
   for (const Value& device : field(child.answers, "devices").items()) {
     const int arch = image::entry_named(device["arch"].text()).value_or(image::Entry()).arch;

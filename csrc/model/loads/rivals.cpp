@@ -71,18 +71,20 @@ class Copies {
 };
 
 Paths cuda_rivals(const Process& process, const Step& step) {
+  const bool is_packaged = !site_holding(step.file.path).empty() && !site_holding(sys::tidy(step.file.path)).empty();
+  const Links* sibling = loaded_sibling(process, step.soname());
+  if (is_packaged && step.source == Step::Source::run_path && sibling == nullptr) return {};
   Copies copies;
-  if (const Links* sibling = loaded_sibling(process, step.soname())) {
-    copies.add(cat(directory_name(sibling->path), '/', step.soname()));
-  } else if (step.source == Step::Source::run_path) {
-    return {};
-  }
+  if (sibling != nullptr) copies.add(cat(directory_name(sibling->path), '/', step.soname()));
   copies.add(step.own_directories, step.soname());
   copies.add(cat(directory_name(step.user), '/', step.soname()));
-  if (copies.starts_with(step.file.path)) return {};
+  // A part goes with the rest of its family, which has been judged already.
+  if (copies.starts_with(step.file.path) && is_in_checked_family(step.user) &&
+      nvidia_soname(step.name).has(NvidiaLibrary::part))
+    return {};
   copies.add(wheel_directories(process, step.user), step.soname());
   for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", step.soname()));
-  return copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
+  return is_packaged && copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
 }
 
 Paths driver_rivals(const Process& process, const Step& step) {

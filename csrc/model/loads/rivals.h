@@ -11,7 +11,7 @@ enum class Kind : uint8_t { other, cuda, driver, part_of_driver, libstdcxx };
 Kind kind_of(std::string_view name);
 
 // The likeliest first. For a CUDA library those are its user's own, then the environment's wheels, then its conda
-// prefix. Empty if the loader's choice is the likeliest itself, or the library is of no kind that is healed.
+// prefix. Empty if the loader's choice is a package's own copy, or the library is of no kind that is healed.
 Paths rivals_of(const Process& process, const Step& step);
 
 // The directories of Python packages that the process may import from. That of the file `near` is first.

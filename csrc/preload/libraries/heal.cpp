@@ -50,7 +50,12 @@ std::string doubts_about(const loads::Opening& opening) {
 Cure ask_for_cure(const loads::Opening& opening) {
   explainer::Answers answers = explainer::ask({{"", facts_of(opening)}}, time_to_plan);
   if (answers.failure) {
-    journal::note_unwatched("libraries are not healed: " + *answers.failure, "remove that obstacle");
+    journal::record({"unwatched",
+                     Severity::warning,
+                     "libraries are not healed: " + *answers.failure,
+                     "remove that obstacle, or take `libraries` out of GPUSHIM_HEAL",
+                     {},
+                     "healing"});
     return {};
   }
   Cure cure;

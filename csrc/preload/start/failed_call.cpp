@@ -34,12 +34,4 @@ Finding about_call(Code code, Severity severity, std::string summary, const Fail
       code, severity, std::move(summary), {}, {{"call", call.name}, {"error", call.result}, {"device", call.device}}};
 }
 
-Finding stub_driver(const std::string& file, Severity severity) {
-  return {"stub-driver",
-          severity,
-          "the CUDA toolkit's stub was loaded in place of the driver, so every call fails with 34",
-          {},
-          {{"file", file}}};
-}
-
 }  // namespace gpushim::guards

@@ -14,6 +14,4 @@ Facts facts_of_failure(FailedStart failure);
 // A finding with the details that every failed call has. Its help is left to the explainer.
 Finding about_call(Code code, Severity severity, std::string summary, const FailedCall& call);
 
-Finding stub_driver(const std::string& file, Severity severity);
-
 }  // namespace gpushim::guards
