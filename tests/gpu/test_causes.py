@@ -1,11 +1,9 @@
-import lzma
-
 import pytest
 
 from support.gpu import answer_program, full_card, need_module
 from support.process import cli, python, run
 from support.stand_in import seccomp_launcher, system_faults
-from support.tools import build, tool_file
+from support.tools import build
 
 
 def test_a_forked_worker_names_who_initialised_cuda():
@@ -128,19 +126,6 @@ def test_a_refused_node(node, variables, names):
     assert node in failed.stderr if names == ["node-refused"] else failed.codes == ["no-visible-device"], failed
     healthy = run(answer_program(), preload=True, **options)
     assert (healthy.stdout, healthy.loud) == ("42\n", []), healthy
-
-
-@pytest.fixture(scope="module")
-def old_libcuda(tmp_path_factory):
-    """A folder with the libcuda of driver 575, whose name does not give it away."""
-    version = run("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader").stdout
-    if int(version.partition(".")[0]) < 580:
-        pytest.skip("this machine's driver is no newer than 575")
-    packed = tool_file("compat-575/libcuda.so.575.*.xz")
-    folder = tmp_path_factory.mktemp("lib")
-    (folder / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
-    (folder / "libcuda.so.1").symlink_to(packed.stem)
-    return folder
 
 
 def test_an_older_libcuda_first_on_the_path(old_libcuda):

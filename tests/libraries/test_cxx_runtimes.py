@@ -100,6 +100,13 @@ def test_healing_puts_the_shared_one_ahead_of_an_exported_copy(tmp_path, tensor)
     assert job(with_static_copy(tmp_path, "-Wl,--exclude-libs,ALL"), GPUSHIM_HEAL="libraries") == []
 
 
+def test_healing_brings_in_no_shared_one_behind_an_exported_copy(tmp_path):
+    first, second = with_static_copy(tmp_path / "first"), with_static_copy(tmp_path / "second")
+    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); import gpushim; ctypes.CDLL(sys.argv[2])"
+    result = python(code, first, second, GPUSHIM_HEAL="libraries")
+    assert (result.status, result.findings) == (0, [])
+
+
 def test_healing_replaces_a_libstdcxx_that_is_too_old_unless_it_is_loaded(tmp_path, tensor):
     (tmp_path / "versions").write_text("GLIBCXX_3.4 { *; };")
     old = library(

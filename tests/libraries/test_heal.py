@@ -203,6 +203,12 @@ def test_a_second_copy_is_never_loaded(heal, user, older):
     assert (refusal(result).startswith(f"{older} is loaded already"), result.files) == (True, {older})
 
 
+def test_pythons_exception_gives_the_refusal_once(provider, solver):
+    solver.chmod(0o777)
+    result = python(f"import ctypes, gpushim; ctypes.CDLL({str(provider)!r})", GPUSHIM_HEAL="libraries")
+    assert (result.status, result.stderr.count(f"not possible: any user can write {solver}")) == (1, 1), result
+
+
 def test_a_wrong_copy_that_the_user_preloads_is_not_advised_on(user, older):
     result = job(user, LD_PRELOAD=older)
     assert (result.status, result.files, healing(result)) == (1, {older}, [])
@@ -387,9 +393,10 @@ def test_a_cudnn_without_one_of_its_parts_gives_way(site, tmp_path):
     assert job(app, path=[other.parent]).findings == []
 
 
-def test_a_part_that_a_bundled_cudnn_cannot_find_is_taken_from_the_wheel(site):
+@pytest.mark.parametrize("deep", [None, 1])
+def test_a_part_that_a_bundled_cudnn_cannot_find_is_taken_from_the_wheel(deep, site):
     part = wheel(site, "libcudnn_ops.so.77", returning(answer=9), folder="cudnn")
-    result = job(library(site / "translate.libs/libcudnn-74a4c495.so.77.1.0", opening(part.name)))
+    result = job(library(site / "translate.libs/libcudnn-74a4c495.so.77.1.0", opening(part.name)), DEEP=deep)
     assert (result.answers, repairs(result)) == ([9], [(part, None)])
 
 

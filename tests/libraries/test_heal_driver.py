@@ -6,7 +6,7 @@ import pytest
 
 from support.healing import healing, job, opener, opening, released, repairs, returning, stub
 from support.libraries import library
-from support.process import SELFTEST, STAND_IN, cli
+from support.process import COMMAND, SELFTEST, STAND_IN, cli, run
 from support.stand_in import driver_copy, fake_machine
 from support.tools import program
 
@@ -101,7 +101,8 @@ def test_a_driver_that_is_opened_by_path_is_the_programs_choice(starter, tmp_pat
 
 def test_doctor_shows_what_it_would_do(tmp_path):
     path = f"{stub(tmp_path / 'stubs').parent}:{driver(tmp_path / 'host', '580.65.06', 0).parent}"
-    assert f"would load {tmp_path}/host/libcuda.so.1" in cli("doctor", LD_LIBRARY_PATH=path).stdout
+    plain = cli("doctor", LD_LIBRARY_PATH=path).stdout
+    assert (f"would load {tmp_path}/host/libcuda.so.1" in plain, f"take {tmp_path}/stubs out" in plain) == (True, True)
     healed = cli("doctor", LD_LIBRARY_PATH=f"{tmp_path}/stubs:{SELFTEST}", GPUSHIM_HEAL="libraries").stdout
     assert ("warning[library-healed]" in healed, "stub-driver" in healed) == (True, False)
 
@@ -112,6 +113,7 @@ def test_a_driver_that_a_container_mounts_off_the_path(starter, tmp_path):
     shutil.copy(library(tmp_path / "libnvidia-ml.so.1"), mount)
     inside = [program("bwrap"), "--dev-bind", "/", "/", "--bind", tmp_path / "local", "/usr/local", opener()]
     assert job(starter, command=inside, heal=None).answers == [-1]
+    assert "would load /usr/local/nvidia/lib64/libcuda.so.1" in run(*inside[:-1], *COMMAND, "doctor", "--json").stdout
     result = job("libnvidia-ml.so.1", starter, command=inside)
     assert (result.status, result.answers, len(repairs(result))) == (0, [0, 0], 1)
     assert result.loud[0]["help"] == "add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH"

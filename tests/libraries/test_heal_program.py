@@ -5,6 +5,7 @@ import pytest
 from support.healing import SOLVER, repairs, returning, stub, wheel
 from support.libraries import executable, library
 from support.process import SELFTEST, STAND_IN, cli
+from support.stand_in import driver_copy
 
 # It prints its answer, and then runs its argument in a shell.
 MAIN = """#include <stdio.h>
@@ -59,6 +60,15 @@ def test_its_children_get_the_environment_that_they_would_have(tmp_path):
     assert f"would load {STAND_IN}, under `gpushim run`" in result.stderr
     (first, *rest), (bare_first, *bare_rest) = result.stdout.splitlines(), bare.stdout.splitlines()
     assert (first, bare_first, rest[-1], rest) == ("0", "34", "34", bare_rest)
+
+
+def test_the_rest_of_the_driver_follows_libcuda(tmp_path):
+    stub(tmp_path / "stubs")
+    library(tmp_path / "stubs/libnvidia-ml.so.1", returning(nvmlInit=9))
+    nvml = library(driver_copy(tmp_path / "host") / "libnvidia-ml.so.1", returning(nvmlInit=0))
+    program = linked("nvmlInit", nvml, "-Wl,--no-as-needed", STAND_IN)
+    result = healed(program, LD_LIBRARY_PATH=f"{tmp_path}/stubs:{nvml.parent}")
+    assert (result.stdout, len(repairs(result))) == ("0\n", 1)
 
 
 @pytest.mark.parametrize("fault", ["any user can write", "LD_PRELOAD cannot hold"])

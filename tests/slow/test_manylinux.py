@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from support.installing import check_container_recipe, install_with_pip, succeed
 from support.healing import SOLVER, answering, returning
 from support.healing import wheel as wheel_of
+from support.installing import check_container_recipe, install_with_pip, succeed
 from support.libraries import library
 from support.process import run
 from support.tools import matching, program, tool_file

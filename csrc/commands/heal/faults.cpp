@@ -173,12 +173,15 @@ std::optional<Fault> wrong_family(const Scene& scene) {
   return std::nullopt;
 }
 
-// The shared libstdc++ goes first, and so wins every binding. That does nothing for a deep-bound library.
+// The shared libstdc++ goes first, and so wins every binding. That does nothing for a deep-bound library, and
+// does harm once another copy is in the process.
 std::optional<Fault> exported_libstdcxx(const Scene& scene) {
   const std::string shared(cxx_runtime::shared_name);
   if (scene.opening.is_deep_bound || std::ranges::count(scene.steps, shared, &Step::name) != 0) return std::nullopt;
   for (const Step& copy : scene.steps) {
     if (!copy.file.may_export_libstdcxx || !sys::LibraryFile(copy.file.path).exports_libstdcxx()) continue;
+    const auto came_first = [](const loads::Links& file) { return sys::LibraryFile(file.path).exports_libstdcxx(); };
+    if (std::ranges::any_of(scene.opening.process.loaded, came_first)) break;
     const Step step{shared, copy.file.path, copy.own_directories};
     Paths rivals = usable_rivals(scene, step);
     // The newest, since it has to serve all that is loaded later.

@@ -6,6 +6,7 @@
 #include "commands/load/libraries.h"
 #include "explain/libraries/cuda_major.h"
 #include "model/cxx_runtime.h"
+#include "model/driver_files.h"
 #include "model/loads/refusal.h"
 #include "model/loads/rivals.h"
 #include "model/nvidia_libraries.h"
@@ -14,6 +15,9 @@
 
 namespace gpushim::commands::heal {
 namespace {
+
+// Empty for a library that stands alone.
+std::string family_of(std::string_view name) { return is_driver_library(name) ? "driver" : nvidia_soname(name).family; }
 
 // Dependencies come before their users. A substitute that is opened alone gets no DT_RPATH from the rest of the load,
 // so what it needs is opened by path as well.
@@ -115,10 +119,11 @@ class Planner {
   void substitute(const loads::Step& step, const std::string& cure) {
     substitutes_[step.name] = cure;
     scene_.was_given_own_cuda |= step.file.path.empty() && nvidia_soname(step.name).has(NvidiaLibrary::toolkit);
-    const std::string family = nvidia_soname(step.name).family;
-    for (const std::string& name : family.empty() ? Paths() : disk_.names_in(disk_.home_of(cure))) {
-      if (nvidia_soname(name).family == family && name == soname_of(name))
-        substitutes_.emplace(name, cat(disk_.home_of(cure), '/', name));
+    const std::string family = family_of(step.name), home = disk_.home_of(cure);
+    for (const std::string& name : family.empty() ? Paths() : disk_.names_in(home)) {
+      if (family_of(name) != family || name != soname_of(name)) continue;
+      const std::string file = cat(home, '/', name);
+      if (sys::driver_version_of(file) == sys::driver_version_of(cure)) substitutes_.emplace(name, file);
     }
     scene_.steps = loads::walk(opening_, substitutes_);
   }
@@ -176,7 +181,7 @@ class Planner {
                     lasting_fix(fault, cure), details_of(fault)};
     finding.details.insert(finding.details.end(), {{"winner", cure}, {"loser", unless_empty(wrong)}});
     // The parts that cuDNN and the driver open later belong to the same repair.
-    const std::string family = is_driver_library(step.name) ? "driver" : nvidia_soname(step.name).family;
+    const std::string family = family_of(step.name);
     finding.cause = cat(family.empty() ? step.name : family, '\n', directory_name(cure));
     return finding;
   }
