@@ -10,7 +10,7 @@
 namespace gpushim::loads {
 
 struct Links {
-  std::string path;
+  std::string path = {};
   std::string soname = {};
   Paths needed = {};
   // Directories, with $ORIGIN replaced. DT_RPATH comes before LD_LIBRARY_PATH, and serves the dependencies' own

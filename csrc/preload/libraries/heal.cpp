@@ -17,6 +17,7 @@
 #include "preload/explainer/client.h"
 #include "preload/journal/journal.h"
 #include "preload/libraries/opening.h"
+#include "preload/loader/link_maps.h"
 
 namespace gpushim::guards {
 namespace {
@@ -73,14 +74,14 @@ Cure ask_for_cure(const loads::Opening& opening) {
   return cure;
 }
 
-const Cure* cure_for(const char* name, int flags, uintptr_t caller) {
-  loads::Opening opening = describe_opening(name, flags, caller, /*with_needs=*/!contains(name, "/"));
+const Cure* cure_for(loads::Opening& opening, int flags, uintptr_t caller) {
+  if (const link_map* map = loader::map_at(caller)) opening.caller = map->l_name;
+  opening.is_deep_bound = (flags & RTLD_DEEPBIND) != 0;
   opening.process.was_given_own_cuda = was_given_own_cuda;
   std::string doubts = doubts_about(opening);
   if (doubts.empty()) return nullptr;
-  doubts += cat(name, ' ', opening.caller, ' ', flags, opening.process.was_given_own_cuda ? " own" : "");
+  doubts += cat(opening.name, ' ', opening.caller, ' ', flags, opening.process.was_given_own_cuda ? " own" : "");
   if (const auto known = cures.lock(); known->contains(doubts)) return &known->at(doubts);
-  opening.process.loaded = describe_opening(name, flags, caller, /*with_needs=*/true).process.loaded;
   Cure cure = ask_for_cure(opening);
   return &cures.lock()->emplace(std::move(doubts), std::move(cure)).first->second;
 }
@@ -120,7 +121,12 @@ void record_cure(const Cure& cure, const char* complaint) {
 
 const char* heal_load(const char* name, int flags, uintptr_t caller) {
   const Cure* cure = nullptr;
-  shielded([&] { cure = cure_for(name, flags, caller); });
+  shielded([&] {
+    with_opening([&](loads::Opening& opening) {
+      opening.name = name;
+      cure = cure_for(opening, flags, caller);
+    });
+  });
   if (cure == nullptr) return name;
   const char* complaint = nullptr;
   size_t opened = 0;

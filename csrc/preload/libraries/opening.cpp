@@ -1,6 +1,5 @@
 #include "preload/libraries/opening.h"
 
-#include <dlfcn.h>
 #include <sys/auxv.h>
 
 #include <cerrno>
@@ -12,8 +11,9 @@
 namespace gpushim::guards {
 namespace {
 
-// What never changes: the executable, and where the loader searches.
-constinit Shared<loads::Process, AfterFork::keep> at_start;
+// As of the last load, so that the next reads only what is new. A thread takes it away while it works, and another
+// thread then starts afresh.
+constinit Shared<loads::Process, AfterFork::keep> last_seen;
 
 loads::Links links_of(std::string path, const elf::Loaded& object) {
   return loads::links_from(std::move(path), [&](int64_t tag) {
@@ -22,40 +22,35 @@ loads::Links links_of(std::string path, const elf::Loaded& object) {
   });
 }
 
-loads::Process process_at_start() {
-  loads::Process process = *at_start.lock();
-  if (!process.loaded.empty()) return process;
-  const std::string executable = loader::Mapping().path();
-  loader::any_loaded([&](uintptr_t base, loader::Segments segments, const char* /*name*/) {
-    process.loaded.push_back(links_of(executable, elf::Loaded(base, segments)));
-    return true;
+// The loader's list starts with the executable, which has no name there.
+void update(std::vector<loads::Links>& loaded, const std::string& executable) {
+  size_t count = 0;
+  loader::any_loaded_by_name([&](uintptr_t base, loader::Segments segments, const char* name) {
+    const char* path = count == 0 ? executable.c_str() : name;
+    if (count < loaded.size() && loaded[count].path != path) loaded.resize(count);
+    if (count++ == loaded.size()) loaded.push_back(links_of(path, elf::Loaded(base, segments)));
+    return false;
   });
-  loads::read_search_paths(process.loaded.at(0), process);
-  // For a script, the kernel's name is the script's, and the first argument is the interpreter's.
-  const char* const by_kernel = pointer_to<const char>(getauxval(AT_EXECFN));
-  process.invoked_as =
-      sys::tidy(contains(program_invocation_name, "/") || by_kernel == nullptr ? program_invocation_name : by_kernel);
-  return *at_start.lock() = process;
+  loaded.resize(std::min(count, loaded.size()));
 }
 
 }  // namespace
 
-loads::Opening describe_opening(const char* name, int flags, uintptr_t caller, bool with_needs) {
-  loads::Opening opening{process_at_start()};
-  opening.name = name;
-  opening.is_deep_bound = (flags & RTLD_DEEPBIND) != 0;
-  opening.process.loaded.reserve(loader::count_loads().present);
-  loader::any_loaded([&](uintptr_t base, loader::Segments segments, const char* path) {
-    if (path[0] == '\0') return false;  // the executable
-    const elf::Loaded object(base, segments);
-    loads::Links& file = opening.process.loaded.emplace_back();
-    if (with_needs) file = links_of(path, object);
-    file.path = path;
-    file.soname = object.soname();
-    if (object.contains(caller)) opening.caller = path;
-    return false;
-  });
-  return opening;
+void with_opening(const std::function<void(loads::Opening&)>& use) {
+  loads::Opening opening;
+  loads::Process& process = opening.process;
+  std::swap(process, *last_seen.lock());
+  const bool is_fresh = process.loaded.empty();
+  update(process.loaded, is_fresh ? loader::Mapping().path() : std::string(process.loaded[0].path));
+  if (is_fresh) {
+    loads::read_search_paths(process.loaded.at(0), process);
+    // For a script, the kernel's name is the script's, and the first argument is the interpreter's.
+    const char* const by_kernel = pointer_to<const char>(getauxval(AT_EXECFN));
+    const bool is_path = contains(program_invocation_name, "/") || by_kernel == nullptr;
+    process.invoked_as = sys::tidy(is_path ? program_invocation_name : by_kernel);
+  }
+  use(opening);
+  std::swap(process, *last_seen.lock());
 }
 
 }  // namespace gpushim::guards

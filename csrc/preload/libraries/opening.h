@@ -6,7 +6,7 @@
 
 namespace gpushim::guards {
 
-// Libraries' needs and run paths matter only to the search for a bare name, and are slow to copy at every load.
-loads::Opening describe_opening(const char* name, int flags, uintptr_t caller, bool with_needs);
+// Calls `use` with one whose process is this one, as it is now. The rest is for `use` to fill in.
+void with_opening(const std::function<void(loads::Opening&)>& use);
 
 }  // namespace gpushim::guards

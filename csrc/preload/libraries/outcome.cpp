@@ -73,8 +73,7 @@ std::optional<std::string> unseen_stub() {
 
 // Whether LD_LIBRARY_PATH has given the job a cuDNN or cuBLAS of which a loaded library has another on its run path.
 // The explainer compares their releases.
-bool may_have_older_family(bool has_used_gpu) {
-  const loads::Process process = describe_opening("", 0, 0, /*with_needs=*/true).process;
+bool may_have_older_family(const loads::Process& process, bool has_used_gpu) {
   return std::ranges::any_of(process.loaded, [&](const loads::Links& main) {
     // Frameworks refuse an older cuDNN only at its first use. cuBLAS has shown by then that it works.
     if (!is_judged_by_release(main.path) || (has_used_gpu && !is_main_cudnn(main.path))) return false;
@@ -137,8 +136,10 @@ void judge_outcome(bool has_failed) {
   std::erase_if(loads, [&](const FailedLoad& load) {
     return !load.is_needed && (!load.was_last || is_probe(load, load.name == last));
   });
-  const bool failed_after_starting_cuda = has_failed && driver::initialised_in() != 0;
-  if (loads.empty() && !(failed_after_starting_cuda && may_have_older_family(has_used_gpu))) return;
+  bool is_suspect = !loads.empty();
+  if (!is_suspect && has_failed && driver::initialised_in() != 0)
+    with_opening([&](const auto& opening) { is_suspect = may_have_older_family(opening.process, has_used_gpu); });
+  if (!is_suspect) return;
   ask_about(!has_failed    ? Outcome::ran_without_gpu
             : has_used_gpu ? Outcome::failed_after_gpu_work
                            : Outcome::failed,

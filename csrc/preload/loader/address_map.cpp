@@ -76,7 +76,7 @@ std::optional<Mapping> live_file_at(uintptr_t address) {
 
 bool while_loaded(const Mapping& mapping, const std::function<bool(Segments)>& use) {
   bool answer = false;
-  any_loaded([&](uintptr_t base, Segments segments, const char* /*name*/) {
+  any_loaded([&](uintptr_t base, Segments segments) {
     if (base == mapping.base) answer = use(segments);
     return base == mapping.base;
   });
@@ -94,7 +94,7 @@ std::vector<Mapping> loaded_files() {
 
 int unseen_objects() {
   std::vector<uintptr_t> starts;
-  any_loaded([&](uintptr_t base, Segments segments, const char* /*name*/) {
+  any_loaded([&](uintptr_t base, Segments segments) {
     const auto first = std::ranges::find(segments, PT_LOAD, &Elf64_Phdr::p_type);
     if (first != segments.end()) starts.push_back(base + first->p_vaddr);
     return false;

@@ -83,7 +83,12 @@ LoadCounts count_loads() {
   return counts;
 }
 
-bool any_loaded(const std::function<bool(uintptr_t, Segments, const char*)>& visit) {
+bool any_loaded(const std::function<bool(uintptr_t, Segments)>& visit) {
+  return any_loaded_by_name(
+      [&](uintptr_t base, Segments segments, const char* /*name*/) { return visit(base, segments); });
+}
+
+bool any_loaded_by_name(const std::function<bool(uintptr_t, Segments, const char*)>& visit) {
   constexpr int go_on = 0, found = 1, failed = 2;
   begin_walk();
   const int outcome = dl_iterate_phdr(

@@ -29,8 +29,10 @@ LoadCounts count_loads();
 
 using Segments = std::span<const Elf64_Phdr>;
 
-// Calls `visit` with each object's base, program headers and name, until it returns true, and returns whether it did.
+// Calls `visit` with each object's base and program headers, until it returns true, and returns whether it did.
 // Nothing is unloaded meanwhile. Unlike dladdr, this does not wait for another thread's dlopen to run constructors.
-bool any_loaded(const std::function<bool(uintptr_t base, Segments segments, const char* name)>& visit);
+bool any_loaded(const std::function<bool(uintptr_t base, Segments segments)>& visit);
+// The same, with each object's name as the loader has it.
+bool any_loaded_by_name(const std::function<bool(uintptr_t base, Segments segments, const char* name)>& visit);
 
 }  // namespace gpushim::loader

@@ -13,7 +13,7 @@ std::vector<std::string> original_paths() {
   sys::OpenFiles hosts_files;
   std::vector<std::string> paths;
   std::vector<uintptr_t> headers;
-  any_loaded([&](uintptr_t base, Segments segments, const char* /*name*/) {
+  any_loaded([&](uintptr_t base, Segments segments) {
     headers.push_back(elf::Loaded(base, segments).start());
     return false;
   });
