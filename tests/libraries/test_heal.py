@@ -103,6 +103,12 @@ def test_each_way_in_heals(way_in, provider, solver):
     assert (result.stdout, repairs(result)) == ("2\n", [(solver, None)])
 
 
+def test_luajit(provider, solver):
+    code = f"require('gpushim').configure{{heal = 'libraries'}}; require('ffi').load('{provider}')"
+    result = languages.lua(code)
+    assert (result.status, repairs(result)) == (0, [(solver, None)])
+
+
 @pytest.mark.full
 def test_julia(user, solver, older):
     code = f'using GPUShim; print(ccall((:answer, "{user}"), Clong, ()))'
@@ -366,12 +372,17 @@ def test_later_parts_serve_an_earlier_cudnn_only_if_they_are_all_there(parts, an
     assert (result.answers, len(repairs(result))) == ([answer], answer == 5005)
 
 
-@pytest.mark.parametrize(("extra", "answer"), [("", 5005), (returning(cudnnLater=0), 7007)])
+@pytest.mark.parametrize(
+    ("extra", "answer"),
+    [("", 5005), (returning(cudnnLater=0), 5005), (returning(cudnnLater=0, cudnnLatest=0), 7007)],
+    ids=["fewer", "the same", "more"],
+)
 def test_parts_of_an_unknown_release_are_judged_by_their_functions(extra, answer, site, tmp_path):
     own = cudnn(site / "nvidia/cudnn/lib", "9.5.1", extra=returning(cudnnLater=0))
     for part in ("graph", "ops"):
         library(tmp_path / f"system/libcudnn_{part}.so.9", returning(cudnnGet=7) + extra)
-    assert job(own, path=[tmp_path / "system"]).answers == [answer]
+    result = job(own, path=[tmp_path / "system"])
+    assert (result.answers, len(repairs(result))) == ([answer], answer == 5005)
 
 
 @pytest.mark.parametrize(("release", "answer"), [("9.1.0", 5005), ("9.5.0", 5005), ("9.10.2", 10010)])
@@ -475,3 +486,29 @@ def test_it_acts_exactly_when_the_real_loader_fails(seed, site, solver, older, t
             assert (healed.answers, len(repairs(healed))) == ([2], not works), (bare, healed)
             assert not works or healed.files == bare.files
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("entry", ["{0}/", "{0}//.", ":{0}", "/absent;{0}", "toolkit", "$ORIGIN/../../../../../..{0}"])
+def test_the_library_path_may_be_spelt_in_any_way(entry, user, solver, older, tmp_path):
+    result = job(user, path=[entry.format(older.parent)], cwd=tmp_path)
+    assert (result.answers, repairs(result)) == ([2], [(solver, older)])
+
+
+@pytest.mark.parametrize("name", ["my env", "données", 'a"b\\c'], ids=ascii)
+def test_an_environment_may_have_any_name(name, tmp_path):
+    solver = library(tmp_path / name / "site-packages/nvidia/cusolver/lib" / SOLVER, returning(cusolverNew=2))
+    result = job(library(solver.parents[3] / "libapp.so", answering("cusolverNew"), links=[solver]))
+    assert (result.answers, result.files, result.codes) == ([2], {solver}, ["library-healed"])
+
+
+def test_a_path_that_is_not_utf8_is_refused(tmp_path):
+    copy = library(tmp_path / os.fsdecode(b"caf\xe9/lib") / SOLVER)
+    assert job(SOLVER, CONDA_PREFIX=copy.parents[1]).findings[0]["details"]["healing"].endswith("is not UTF-8")
+
+
+def test_a_truncated_library_gets_the_loaders_own_answer(provider, solver):
+    whole = provider.read_bytes()
+    for size in [0, 3, 20, 63, 64, 100, 300]:
+        provider.write_bytes(whole[:size])
+        bare, healed = job(provider, preload=False), job(provider)
+        assert (healed.status, healed.stderr.startswith(bare.stderr), healed.files) == (1, True, set()), healed

@@ -140,18 +140,6 @@ std::optional<Fault> fault_in(const Scene& scene, const Step& step, DriverTrials
                                       : wrong_cuda(scene, step, rivals);
 }
 
-// A cuDNN whose release is not known may be a later one, which can serve an earlier libcudnn.
-bool has_all_functions_of(const Disk& disk, const std::string& part, const std::string& own) {
-  const Paths parts = rules::cudnn_parts_beside(disk, own);
-  return !parts.empty() && std::ranges::all_of(parts, [&](const std::string& name) {
-    Names offered = disk.exports(cat(disk.home_of(part), '/', name));
-    std::ranges::sort(offered);
-    return !offered.empty() && std::ranges::all_of(disk.exports(cat(disk.home_of(own), '/', name)), [&](auto symbol) {
-      return !symbol.starts_with("cudnn") || std::ranges::binary_search(offered, symbol);
-    });
-  });
-}
-
 // By the rules for mixed-libraries. A whole older cuBLAS is left, since few programs refuse one.
 std::optional<Fault> wrong_family(const Scene& scene) {
   const Paths files = scene.all_files();
@@ -166,8 +154,6 @@ std::optional<Fault> wrong_family(const Scene& scene) {
              each.source != Source::substitute;
     });
     if (step == scene.steps.end() || loser.empty() || !conflict.detail("symbol").empty()) continue;
-    const bool is_known = !conflict.detail("winner_release").empty() && !conflict.detail("loser_release").empty();
-    if (!is_known && has_all_functions_of(scene.disk, winner, loser)) continue;
     return Fault{*step, conflict.detail("file"), "left alone, " + conflict.summary, {loser}};
   }
   return std::nullopt;

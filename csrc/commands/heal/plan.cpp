@@ -57,6 +57,10 @@ class Planner {
       const Error writer = std::ranges::count(loaders_own, file) == 0 ? sys::other_writer_of(sys::tidy(file)) : Error();
       if (writer) return refused(first, *writer);
     }
+    // The plan reaches the job as JSON.
+    const std::string garbled =
+        first_of(files_to_open(), [](const std::string& file) { return valid_utf8(file) != file; });
+    if (!garbled.empty()) return refused(first, cat("the path ", garbled, " is not UTF-8"));
 
     Plan plan;
     for (const loads::Step& step : scene_.steps) {

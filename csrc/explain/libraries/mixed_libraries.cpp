@@ -216,9 +216,26 @@ class Family {
     }
   }
 
+  // Where the releases are not known, parts are later ones if they have all the functions of the main
+  // library's own parts, and more.
+  [[nodiscard]] bool is_later_part(const std::string& main, const std::string& part) const {
+    if (!release_of(main).empty() && !release_of(part).empty()) return is_older(main, part);
+    const auto functions_in = [&](const std::string& home) {
+      std::set<std::string_view> functions;
+      for (const std::string& name : cudnn_parts_beside(disk_, main)) {
+        for (const std::string_view symbol : disk_.exports(cat(home, '/', name))) {
+          if (symbol.starts_with(prefix_)) functions.insert(symbol);
+        }
+      }
+      return functions;
+    };
+    const auto own = functions_in(disk_.home_of(main)), others = functions_in(disk_.home_of(part));
+    return !own.empty() && others.size() > own.size() && std::ranges::includes(others, own);
+  }
+
   // libcudnn.so.9 only forwards its calls, so a later install can supply the parts, provided that it supplies them all.
   [[nodiscard]] bool replaces_every_part(const std::string& main, const std::string& part) const {
-    if (soname_of(main) != "libcudnn.so.9" || !is_older(main, part)) return false;
+    if (soname_of(main) != "libcudnn.so.9" || !is_later_part(main, part)) return false;
     const std::string home = disk_.home_of(part);
     const auto is_from_elsewhere = [&](const std::string& path) {
       return is_part(path) && disk_.home_of(path) != home;
