@@ -186,7 +186,7 @@ class Planner {
     finding.details.insert(finding.details.end(), {{"winner", cure}, {"loser", unless_empty(wrong)}});
     // The parts that cuDNN and the driver open later belong to the same repair.
     const std::string family = family_of(step.name);
-    finding.cause = cat(family.empty() ? step.name : family, '\n', directory_name(cure));
+    finding.cause = cat(family.empty() ? step.name : family, '\n', directory_name(cure), '\n', directory_name(wrong));
     return finding;
   }
 
