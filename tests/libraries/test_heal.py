@@ -11,7 +11,8 @@ from support import languages
 from support.healing import SOLVER, answering, healing, job, opener, opening, released, repairs, returning, wheel
 from support.libraries import library, on_python_path, record
 from support.process import CORE, EXECUTABLE, cli, python, run
-from support.tools import give_away, program
+from support.stand_in import minimal_driver
+from support.tools import build, give_away, program
 
 ADVICE = "GPUSHIM_HEAL=libraries would load "
 
@@ -512,3 +513,15 @@ def test_a_truncated_library_gets_the_loaders_own_answer(provider, solver):
         provider.write_bytes(whole[:size])
         bare, healed = job(provider, preload=False), job(provider)
         assert (healed.status, healed.stderr.startswith(bare.stderr), healed.files) == (1, True, set()), healed
+
+
+@pytest.mark.full
+def test_any_allocation_of_a_repair_may_fail(framework, tmp_path):
+    """The older cuDNN loads too, so the job works whether or not the repair is dropped."""
+    host = build("no_memory", "harm/no_memory.cpp", "-O1", "-pthread", "-Wl,-z,now")
+    path = [cudnn(tmp_path / "system", "9.1.0").parent, minimal_driver().parent]
+    variables = {"LD_LIBRARY_PATH": ":".join(map(str, path)), "GPUSHIM_HEAL": "libraries", "GPUSHIM_LOG": None}
+    result = run(host, "once", CORE, framework, preload=True, **variables)
+    *bad_runs, allocations = result.stdout.splitlines()
+    assert (result.status, bad_runs) == (0, [])
+    assert 0 < result.stderr.count("warning[library-healed]") < int(allocations)

@@ -3,6 +3,7 @@
 #include <sys/auxv.h>
 
 #include <cerrno>
+#include <new>
 
 #include "base/files.h"
 #include "base/shared.h"
@@ -31,7 +32,8 @@ void update(std::vector<loads::Links>& loaded, const std::string& executable) {
     if (count++ == loaded.size()) loaded.push_back(links_of(path, elf::Loaded(base, segments)));
     return false;
   });
-  loaded.resize(std::min(count, loaded.size()));
+  if (count > loaded.size()) throw std::bad_alloc();  // which ended the visit, and was caught there
+  loaded.resize(count);
 }
 
 }  // namespace
