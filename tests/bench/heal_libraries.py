@@ -1,6 +1,5 @@
 """What GPUSHIM_HEAL=libraries adds to a healthy start of PyTorch and of JAX."""
 
-import statistics
 import sys
 
 from support.process import SELFTEST, run
@@ -39,10 +38,12 @@ def compare(label, code, site, *path):
         return result.json()
 
     starts = [python(heal, START, code) for heal in (None, "libraries") * 3]
-    whole, (_, files, opened) = statistics.median(start[0] for start in starts[::2]), starts[0]
+    whole, (_, files, opened) = min(start[0] for start in starts[::2]), starts[0]
     same = "the same" if all(start[1] == files for start in starts) else "NOT the same"
-    print(f"{label}: {whole * 1e3:.0f} ms, {same} {len(files)} files. Its {len(opened)} loads alone take:")
-    times = interleaved({side: lambda heal=heal: python(heal, REPLAY, *opened) for side, heal in SIDES.items()}, 31)
+    print(f"{label}: {whole * 1e3:.0f} ms, {same} {len(files)} files. Its {len(opened)} loads alone take, at best:")
+    times = interleaved(
+        {side: lambda heal=heal: python(heal, REPLAY, *opened) for side, heal in SIDES.items()}, 31, min
+    )
     for side, seconds in times.items():
         print(f"  {side:10} {seconds * 1e3:.1f} ms, which makes the start {1 + (seconds - times['off']) / whole:.3f} x")
 

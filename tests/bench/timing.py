@@ -2,8 +2,8 @@ import statistics
 import time
 
 
-def interleaved(sides, rounds):
-    """The median seconds of each callable. One that returns a float has timed itself.
+def interleaved(sides, rounds, pick=statistics.median):
+    """The median seconds of each callable, or what `pick` takes. One that returns a float has timed itself.
 
     The sides take turns, starting from a different one each round, so that drift favours none. Round 0 only warms up.
     """
@@ -15,4 +15,4 @@ def interleaved(sides, rounds):
             start = time.perf_counter()
             own = sides[label]()
             samples[label].append(own if isinstance(own, float) else time.perf_counter() - start)
-    return {label: statistics.median(times[1:]) for label, times in samples.items()}
+    return {label: pick(times[1:]) for label, times in samples.items()}

@@ -76,6 +76,13 @@ def test_the_kernel_modules_own_driver_is_never_started_in_a_child(tmp_path):
     assert not (right.parent / "started").exists()
 
 
+@pytest.mark.parametrize(("version", "answer"), [("550.54.15", 0), ("590.44.01", 100)])
+def test_a_driver_older_than_the_module_gives_way_whatever_its_code(version, answer, starter, tmp_path):
+    path = [driver(tmp_path / "compat", version, 100).parent, driver(tmp_path / "host", "580.65.06", 0).parent]
+    result = job(starter, path=path, GPUSHIM_RETRY=0, **fake_machine(tmp_path / "machine"))
+    assert (result.answers, "library-healed" in result.codes) == ([answer], answer == 0)
+
+
 def test_a_stale_link_beside_the_modules_own_driver(starter, tmp_path):
     right = driver(tmp_path / "lib", "580.65.06", 0).resolve()
     for name in ("libcuda.so.1", COMPILER):

@@ -51,6 +51,16 @@ def test_a_copy_that_lacks_a_function_is_healed_and_shown_by_load(solver, tmp_pa
     assert (tried.status, "warning[library-healed]" in tried.stdout) == (0, True), tried
 
 
+def test_the_install_that_a_variable_names_replaces_a_copy_that_lacks_a_function(tmp_path):
+    right = library(tmp_path / "nccl/lib/libnccl.so.77", returning(ncclOld=1, ncclNew=2))
+    older = library(tmp_path / "system/libnccl.so.77", returning(ncclOld=7))
+    variables = {"NCCL_HOME": tmp_path / "nccl", "LD_LIBRARY_PATH": older.parent}
+    result = healed(linked("ncclNew", right), **variables)
+    assert (result.stdout, repairs(result)) == ("2\n", [(right, older)])
+    content = healed(linked("ncclOld", right), **variables)
+    assert (content.stdout, content.findings) == ("7\n", [])
+
+
 def test_its_children_get_the_environment_that_they_would_have(tmp_path):
     wrong, program = stub(tmp_path / "stubs"), linked("cuInit", STAND_IN)
     variables = {"LD_LIBRARY_PATH": f"{wrong.parent}:{SELFTEST}", "LD_PRELOAD": "libm.so.6"}

@@ -1,5 +1,6 @@
 #include "commands/heal/driver_trial.h"
 
+#include <cstring>
 #include <system_error>
 
 #include "commands/children/child.h"
@@ -10,6 +11,17 @@
 #include "packages/trust.h"
 
 namespace gpushim::commands::heal {
+namespace {
+
+// Such a libcuda may fail with any code. A newer one than the module may be a forward-compatibility build.
+bool is_for_another_kernel(const std::string& driver) {
+  const sys::Machine machine = sys::read_machine();
+  const std::string version = sys::driver_version_of(driver);
+  return !version.empty() &&
+         (machine.platform != sys::Platform::plain || strverscmp(version.c_str(), machine.module_version.c_str()) < 0);
+}
+
+}  // namespace
 
 Value DriverTrials::trial(const std::string& driver, double seconds) try {
   const auto [known, is_new] = answers_.try_emplace(driver);
@@ -28,7 +40,8 @@ Error DriverTrials::fault_of(const std::string& driver) {
   const auto code = is_stub ? driver::stub_library : static_cast<driver::Result>(answer["code"].number());
   if (code == driver::stub_library) return "the loader's choice is the CUDA toolkit's stub, on which every call fails";
   if (!answer["refused"].is_null()) return "the loader's choice cannot be loaded: " + answer["refused"].text();
-  if (driver::blames_library(code)) return "with the loader's choice, cuInit fails with " + driver::describe(code);
+  if (driver::blames_library(code) || (code != driver::success && is_for_another_kernel(driver)))
+    return "with the loader's choice, cuInit fails with " + driver::describe(code);
   return {};
 }
 

@@ -84,6 +84,11 @@ Paths cuda_rivals(const Process& process, const Step& step) {
     return {};
   copies.add(wheel_directories(process, step.user), step.soname());
   for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", step.soname()));
+  // A native program has no package. These name the installs that it is likely to have been built with.
+  for (const char* home : {"NCCL_HOME", "CUDA_HOME", "CUDA_PATH"}) {
+    if (step.file.path.empty() || environment(home).empty() || is_python(process)) continue;
+    copies.add({cat(environment(home), "/lib"), cat(environment(home), "/lib64")}, step.soname());
+  }
   return is_packaged && copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
 }
 
