@@ -91,11 +91,6 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "GPUSHIM_HEAL=allocator is set, and a library would have used a second allocator. gpushim pointed its allocation "
      "functions at the process's own before its constructors ran. Its other symbols are bound as they were.\n"
      "A function that the library fetches through dlsym is the process's own too."},
-    {"library-healed", "the right copy of a library was loaded in place of a wrong or missing one",
-     "GPUSHIM_HEAL=libraries is set, and the dynamic loader would have found no copy of a CUDA library, or one that "
-     "cannot work: a stub, an older release, or a part of another cuDNN. gpushim loaded the copy that the finding "
-     "names under `won`, for this process only.\n"
-     "The finding's help makes the repair needless. GPUSHIM_IGNORE=library-healed keeps it quiet."},
     {"static-tls", "a library needs more static thread-local storage than is left",
      "glibc keeps a small reserve for libraries that use initial-exec TLS and are loaded after start-up. Some, such as "
      "Debian's jemalloc, need more, and fail with \"cannot allocate memory in static TLS block\".\n"
@@ -218,6 +213,11 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "The library was built against another version of a dependency than the one that was loaded: an older libstdc++ "
      "won the search, PyTorch is another release, or the two disagree on the C++11 string ABI.\n"
      "Let the newer library win, or rebuild against what is installed."},
+    {"library-healed", "the right copy of a library was loaded in place of a wrong or missing one",
+     "GPUSHIM_HEAL=libraries is set, and the dynamic loader would have found no copy of a CUDA library, or one that "
+     "cannot work: a stub, an older release, or a part of another cuDNN. gpushim loaded the copy that the finding "
+     "names under `won`, for this process only.\n"
+     "The finding's help makes the repair needless. GPUSHIM_IGNORE=library-healed keeps it quiet."},
     {"load-failed", "a library did not load, for a reason that has no code of its own",
      "The dynamic loader refused the library, or the child process of `gpushim load` crashed or hung in it. No binding "
      "or missing dependency explains it.\n"
