@@ -1,6 +1,7 @@
 #include "commands/children/in_child.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/resource.h>
 
 #include "base/usage_error.h"
@@ -10,6 +11,7 @@
 #include "commands/children/nvml.h"
 #include "commands/doctor/kernel_test.h"
 #include "commands/explainer/server.h"
+#include "commands/heal/driver_trial.h"
 #include "include/gpushim.h"
 #include "packages/library_file.h"
 
@@ -38,6 +40,9 @@ Value cores_report() {
 void start_cuda() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) throw UsageError(dlerror());
+  // The core never sees a stub that has no _init.
+  if (link_map* map = nullptr; dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
+    answer({{"libcuda", sys::tidy(map->l_name)}});
   const auto worked = [](const char* call, driver::Result code) {
     if (code != driver::success) answer({{"call", call}, {"code", code}});
     return code == driver::success;
@@ -81,6 +86,7 @@ void run_as_child(std::span<const std::string> arguments) try {
   if (task == "start") return start_cuda();
   if (task == "nvml") return answer_for_nvml(arguments.subspan(1));
   if (task == "explain") return serve_job();
+  if (task == "driver" && arguments.size() == 2) return heal::try_driver(arguments[1]);
   if (task == "kernel" && arguments.size() == 2) return run_test_kernel(std::stoi(arguments[1]));
   if (task == "load" && arguments.size() > 2) return load_libraries(arguments[1] == "deep", arguments.subspan(2));
   throw UsageError(cat(child_flag, " is for gpushim's own use"));

@@ -213,6 +213,11 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "The library was built against another version of a dependency than the one that was loaded: an older libstdc++ "
      "won the search, PyTorch is another release, or the two disagree on the C++11 string ABI.\n"
      "Let the newer library win, or rebuild against what is installed."},
+    {"library-healed", "the right copy of a library was loaded in place of a wrong or missing one",
+     "GPUSHIM_HEAL=libraries is set, and the dynamic loader would have found no copy of a CUDA library, or one that "
+     "cannot work: a stub, an older release, or a part of another cuDNN. gpushim loaded the copy that the finding "
+     "names under `won`, for this process only.\n"
+     "The finding's help makes the repair needless. GPUSHIM_IGNORE=library-healed keeps it quiet."},
     {"load-failed", "a library did not load, for a reason that has no code of its own",
      "The dynamic loader refused the library, or the child process of `gpushim load` crashed or hung in it. No binding "
      "or missing dependency explains it.\n"
