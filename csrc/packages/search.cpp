@@ -52,6 +52,7 @@ Paths LibrarySearch::usual_directories(const std::string& near) const {
   Paths directories = LibraryFile(near).run_directories();
   if (contains(near, "/")) directories.emplace(directories.begin(), directory_name(near));
   for (const std::string& entry : directories_in("LD_LIBRARY_PATH")) directories.push_back(entry);
+  // An install that is off the library path often shows in one of these variables, or by its `bin` on PATH.
   Paths prefixes = prefixes_;
   for (const char* variable : {"CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "NCCL_HOME"}) {
     for (const std::string& entry : directories_in(variable)) prefixes.push_back(entry);

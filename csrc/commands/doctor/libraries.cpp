@@ -103,6 +103,7 @@ void check_packages(const Installed& installed, const Probe& machine, const Trac
 
 }  // namespace
 
+// Follows PyTorch's order of loading. Other programs are taken to load the environment's own copy of a library first.
 Check check_libraries(Context& context, const Probe& machine, double timeout) {
   const std::string torch = context.python() != nullptr ? context.python()->torch : "";
   Trace chosen;

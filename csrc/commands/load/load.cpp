@@ -126,6 +126,7 @@ class Attempt {
 
   [[nodiscard]] Finding explain_refusal(const std::string& target, const std::string& words) const {
     if (!answered("absent").is_null()) throw UsageError(target + ": no such file or Python module");
+    // The child is a native program or Python, so it has neither interpreter's C API.
     if (Pattern(": undefined symbol: (luaL?|i?jl)_").find(words)) {
       throw UsageError(cat(
           target, ": it needs a Lua or Julia interpreter around it, so load it there; the loader says \"", words, '"'));

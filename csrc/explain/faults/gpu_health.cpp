@@ -82,7 +82,7 @@ Health health_of(const sys::GpuState& state) {
   if (state.has_unrepairable_memory) health.troubles.emplace_back("it has memory that cannot be repaired");
   if (const unsigned action = state.recovery_action.value_or(0); action != 0) {
     const std::string_view text = action < recovery_texts.size() ? recovery_texts[action] : "";
-    if (text.empty()) {
+    if (text.empty()) {  // a later driver's action may be harmless, so it must not drain a node
       health.cautions.push_back(cat("it asks for recovery action ", action));
     } else if (health.troubles.empty() || health.troubles[0] != text) {
       health.troubles.emplace_back(text);
