@@ -14,6 +14,7 @@
 // that came with the executable are initialised without that lock, so watch() reads them once and ignores their calls.
 //
 // Wrapping dlopen would not do: it returns only after the constructors, and a wrapper loses its caller's run path.
+// Nor would LD_AUDIT, which fires before relocation, and keeps a preloaded jemalloc from loading.
 //
 // In this folder an "object" is a loaded ELF file, a "slot" is a GOT entry or other word that holds a symbol's address,
 // to "rebind" is to overwrite a slot, and to "redirect" is to overwrite a symbol, which changes every later lookup.
