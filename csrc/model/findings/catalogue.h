@@ -16,8 +16,8 @@ struct CatalogueRow {
 
 inline constexpr auto catalogue = std::to_array<CatalogueRow>({
     {"retry-waiting", "CUDA failed to start, and gpushim is waiting to try again",
-     "Initialising the driver, creating a context or creating a stream failed twice running, with a code that often "
-     "passes. gpushim keeps trying until GPUSHIM_RETRY (5 s by default) is spent.\n"
+     "Initialising the driver, creating a context or creating a stream failed twice in a row, with an error that is "
+     "often transient, such as CUDA_ERROR_UNKNOWN (999). gpushim keeps trying for GPUSHIM_RETRY, 5 s by default.\n"
      "This is printed once the wait has lasted a second. Ctrl-C or SIGTERM ends it. retry-recovered or retry-exhausted "
      "follows."},
     {"retry-recovered", "CUDA failed to start, and worked when tried again",
@@ -87,7 +87,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "fault in every deep-bound library.\nAn allocator that is linked in cannot be rebound: rebuild the library "
      "without it. Where the bindings only suggest a split, this is a note, and is printed if the process crashes of "
      "it. It is an error when the child process of `gpushim load` dies of it."},
-    {"allocator-healed", "a library was rebound to the process's allocator",
+    {"allocator-healed", "a library was switched to the process's allocator",
      "GPUSHIM_HEAL=allocator is set, and a library would have used a second allocator. gpushim pointed its allocation "
      "functions at the process's own before its constructors ran. Its other symbols are bound as they were.\n"
      "A function that the library fetches through dlsym is the process's own too."},
@@ -133,13 +133,13 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "`gpushim doctor`: a GPU that the kernel module has does not answer, or fewer are usable than --expect-gpus.\n"
      "A GPU has usually fallen off the bus, or failed to start. Run on another node. An administrator finds the "
      "reason in the kernel's log (`dmesg`), in lines that start with NVRM."},
-    {"fork-after-init", "a forked child cannot use CUDA, as its parent had initialised it",
+    {"fork-after-init", "a forked worker cannot use CUDA, as its parent had initialised it",
      "CUDA does not survive fork(). Even a query such as torch.cuda.is_available() initialises it, and every CUDA call "
      "in a child forked afterwards fails with error 3. Workers often only ask whether CUDA works, so it is a note "
      "unless the "
      "child or its parent then exits with a failure.\n"
      "Start workers with the spawn or forkserver method, or fork before the first CUDA call."},
-    {"start-failed", "CUDA failed to start, with a code that waiting cannot cure",
+    {"start-failed", "CUDA failed to start, with an error that is not transient",
      "Initialising the driver, creating a context or creating a stream failed with a code that is not retried. The "
      "finding names a cause only if this process or machine shows one, such as AddressSanitizer's shadow gap or a "
      "limit on the address space. Otherwise it lists what was ruled out, and what remains possible.\n"
@@ -148,7 +148,7 @@ inline constexpr auto catalogue = std::to_array<CatalogueRow>({
      "CUDA numbers the GPUs that a process can see from 0, whatever their numbers on the host, and gives error 101, "
      "\"invalid device ordinal\", for any other number. A rank that picks its GPU by its local rank fails so when a "
      "host has more ranks than GPUs, or when the scheduler shows each rank only its own.\n"
-     "It is a note, since programs probe for GPUs. An uncaught Python exception shows it."},
+     "It is a note, since programs probe for GPUs. GPUSHIM_PRINT=note shows it."},
     {"fabric-error", "the fabric between the GPUs is not usable",
      "After CUDA had started, a call failed because the NVLink fabric is not ready, typically as NCCL set up "
      "multicast. On a machine with NVSwitches the fabric manager must be running, and of the driver's version.\n"
