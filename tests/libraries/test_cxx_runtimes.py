@@ -100,6 +100,28 @@ def test_healing_puts_the_shared_one_ahead_of_an_exported_copy(tmp_path, tensor)
     assert job(with_static_copy(tmp_path, "-Wl,--exclude-libs,ALL"), GPUSHIM_HEAL="libraries") == []
 
 
+@pytest.mark.parametrize("place", ["the program's run path", "a prefix that others can write"])
+def test_healing_puts_no_older_libstdcxx_in_the_way_of_the_one_that_the_job_would_get(place, tmp_path):
+    versions = "".join(f"LATER_{number} {{ later{number}; }};" for number in range(200))
+    (tmp_path / "versions").write_text(versions)
+    flags = [f"-Wl,--version-script={tmp_path}/versions"]
+    newest = library(tmp_path / "env/lib/libstdc++.so.6", healing.returning(later0=7), flags=flags)
+    is_programs = "program" in place
+    newest.chmod(0o755 if is_programs else 0o777)
+    host = healing.opener(*[f"-Wl,--disable-new-dtags,-rpath,{newest.parent}"] * is_programs)
+    later = library(
+        tmp_path / "liblater.so",
+        healing.answering("later0"),
+        links=[newest],
+        run_path=not is_programs and newest.parent,
+    )
+    first = library(tmp_path / "libfirst.so", healing.opening(with_static_copy(tmp_path), "works"))
+    for heal in None, "libraries":
+        prefix = None if is_programs else tmp_path / "env"
+        result = healing.job(first, later, command=[host], heal=heal, CONDA_PREFIX=prefix)
+        assert (result.answers, result.files) == ([1, 7], {newest}), result
+
+
 def test_healing_brings_in_no_shared_one_behind_an_exported_copy(tmp_path):
     first, second = with_static_copy(tmp_path / "first"), with_static_copy(tmp_path / "second")
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); import gpushim; ctypes.CDLL(sys.argv[2])"

@@ -170,10 +170,11 @@ std::optional<Fault> exported_libstdcxx(const Scene& scene) {
     if (std::ranges::any_of(scene.opening.process.loaded, came_first)) break;
     const Step step{shared, copy.file.path, copy.own_directories};
     Paths rivals = usable_rivals(scene, step);
-    // The newest, since it has to serve all that is loaded later.
-    std::stable_sort(rivals.begin(), rivals.end(), [&](const std::string& one, const std::string& other) {
-      return scene.disk.library(one).versions.size() > scene.disk.library(other).versions.size();
-    });
+    // Only the newest will do, since it has to serve all that is loaded later.
+    const auto versions = [&](const std::string& rival) { return scene.disk.library(rival).versions.size(); };
+    size_t most = 0;
+    for (const std::string& rival : rivals) most = std::max(most, versions(rival));
+    std::erase_if(rivals, [&](const std::string& rival) { return versions(rival) < most; });
     return as_risk(fault_of(
         step, cat(file_name(step.user), " exports a static libstdc++, which would replace a part of it"), rivals));
   }

@@ -126,6 +126,7 @@ Paths driver_part_rivals(const Process& process, const Step& step) {
 Paths libstdcxx_rivals(const Process& process, const Step& step) {
   Copies copies;
   copies.add(step.own_directories, cxx_runtime::shared_name);
+  copies.add(process.loaded.at(0).rpath, cxx_runtime::shared_name);
   for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", cxx_runtime::shared_name));
   copies.add(process.library_path, cxx_runtime::shared_name);
   for (const std::string& file : cached_copies(cxx_runtime::shared_name)) {
