@@ -92,6 +92,20 @@ def test_a_stale_link_beside_the_modules_own_driver(starter, tmp_path):
     assert (result.answers, repairs(result)) == ([0, 580], [(right, stale)])
 
 
+@pytest.mark.parametrize("libcuda", ["a stub", "stale"])
+def test_nvml_does_not_follow_a_wrong_libcuda_that_the_program_chose(libcuda, tmp_path):
+    nvml, machine = "libnvidia-ml.so.1", {}
+    right = released(driver(tmp_path / "host", "580.65.06", 0).with_name(nvml), "580.65.06", returning(answer=580))
+    if libcuda == "stale":
+        wrong, machine = driver(tmp_path / "old", "550.54.15", 803), fake_machine(tmp_path / "machine")
+        released(wrong.with_name(nvml), "550.54.15")
+    else:
+        wrong = stub(tmp_path / "stubs")
+        library(wrong.with_name(nvml))
+    result = job(wrong, nvml, path=[right.parent], **machine)
+    assert result.answers[1] == 580, result
+
+
 def test_a_driver_that_any_user_can_write_is_not_even_tried(starter, tmp_path):
     stale, right = driver(tmp_path / "compat", "550.54.15", 803), driver(tmp_path / "host", "580.65.06", 0)
     right.parent.chmod(0o777)

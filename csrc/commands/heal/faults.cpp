@@ -17,13 +17,13 @@ using loads::Kind;
 using loads::Step;
 using Source = Step::Source;
 
-// Those of its rivals that the loader would take for that name, once they are loaded.
+// Those of its rivals that the loader would take for that name, once they are loaded, but for the toolkit's stubs.
 Paths usable_rivals(const Scene& scene, const Step& step) {
   if (std::ranges::count(scene.left_alone, step.name) != 0) return {};
   Paths rivals = loads::rivals_of(scene.opening.process, step);
   std::erase_if(rivals, [&](const std::string& rival) {
     const auto links = loads::read_links(rival);
-    return !links || links->soname != step.soname();
+    return !links || links->soname != step.soname() || contains(scene.disk.real_path(rival), "/stubs/");
   });
   return rivals;
 }
@@ -82,6 +82,9 @@ std::optional<Fault> wrong_driver(const Step& step, const Paths& rivals, DriverT
 std::optional<Fault> other_drivers_part(const Scene& scene, const Step& step, const Paths& rivals) {
   const std::string driver = scene.opening.process.holder_of("libcuda.so.1")->path;
   const std::string wanted = sys::driver_version_of(driver), got = sys::driver_version_of(step.file.path);
+  // NVML has to match the kernel module, whichever libcuda is in use.
+  if (step.name.starts_with("libnvidia-ml.") && !got.empty() && got == sys::read_machine().module_version)
+    return std::nullopt;
   const std::string beside = cat(directory_name(step.file.path), "/libcuda.so.1");
   const bool is_anothers =
       !wanted.empty() && !got.empty()
