@@ -106,6 +106,12 @@ def test_nvml_does_not_follow_a_wrong_libcuda_that_the_program_chose(libcuda, tm
     assert result.answers[1] == 580, result
 
 
+def test_a_driver_that_is_opened_by_path_gets_its_own_compiler(tmp_path):
+    compat, host = driver(tmp_path / "compat", "590.44.01", 0), driver(tmp_path / "host", "580.65.06", 0)
+    result = job(compat, path=[host.parent])
+    assert (result.answers, result.loud[0]["help"]) == ([590], f"put {compat.parent} first in LD_LIBRARY_PATH")
+
+
 def test_a_driver_that_any_user_can_write_is_not_even_tried(starter, tmp_path):
     stale, right = driver(tmp_path / "compat", "550.54.15", 803), driver(tmp_path / "host", "580.65.06", 0)
     right.parent.chmod(0o777)

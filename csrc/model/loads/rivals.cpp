@@ -92,14 +92,18 @@ Paths cuda_rivals(const Process& process, const Step& step) {
   return is_packaged && copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
 }
 
+// A driver's file goes by its soname, unless that link is missing or stale.
+std::string link_or_file(const std::string& link, const std::string& file) {
+  return sys::real_path(link) == sys::real_path(file) ? link : file;
+}
+
 Paths driver_rivals(const Process& process, const Step& step) {
   if (step.source == Step::Source::nowhere && step.name != driver_soname) return {};
   Copies copies;
   if (const Links* loaded = process.holder_of(driver_soname)) copies.add(loaded->path);
   if (const std::string own = sys::machines_own_libcuda(sys::read_machine()); !own.empty()) {
     if (sys::real_path(own) == sys::real_path(step.file.path)) return {};
-    const std::string link = cat(directory_name(own), '/', driver_soname);
-    copies.add(sys::real_path(link) == sys::real_path(own) ? link : own);
+    copies.add(link_or_file(cat(directory_name(own), '/', driver_soname), own));
   }
   copies.add(step.own_directories, driver_soname);
   for (const std::string& file : sys::find_driver_files(driver_soname)) copies.add(file);
@@ -111,9 +115,9 @@ Paths driver_part_rivals(const Process& process, const Step& step) {
   Copies copies;
   if (const Links* driver = process.holder_of(driver_soname)) {
     const std::string home(directory_name(sys::real_path(driver->path)));
-    copies.add(
-        cat(home, '/', step.name.substr(0, step.name.find(".so")), ".so.", sys::driver_version_of(driver->path)));
-    copies.add(cat(home, '/', step.soname()));
+    const std::string stem = step.name.substr(0, step.name.find(".so")), link = cat(home, '/', step.soname());
+    copies.add(link_or_file(link, cat(home, '/', stem, ".so.", sys::driver_version_of(driver->path))));
+    copies.add(link);
   }
   if (copies.starts_with(step.file.path)) return {};
   if (step.source == Step::Source::nowhere) {
