@@ -133,6 +133,25 @@ def test_a_python_takes_a_library_by_name_from_its_own_environment_only(tmp_path
     assert (result.answers, repairs(result), "file" in result.loud[0]["details"]) == ([2], [(own, None)], False)
 
 
+def test_the_environment_that_holds_gpushim_is_not_the_jobs(site, solver):
+    package = shutil.copytree(CORE.parents[1], site / "gpushim")
+    result = job(SOLVER, preload=False, LD_PRELOAD=package / "lib" / CORE.name)
+    assert (result.status, result.files, healing(result)) == (1, set(), [])
+
+
+@pytest.mark.parametrize("flags", [None, [], ["--system-site-packages"]], ids=str)
+def test_the_users_site_counts_where_python_imports_from_it(flags, tmp_path):
+    executable = os.path.realpath(sys.executable)
+    if flags is not None:
+        assert run(sys.executable, "-m", "venv", "--without-pip", *flags, tmp_path / "own").status == 0
+        executable = tmp_path / "own/bin/python"
+    copy = wheel(tmp_path / f"user/lib/python3.{sys.version_info.minor}/site-packages", SOLVER, "")
+    code = f"import ctypes, sys; print(int({str(copy.parents[3])!r} in sys.path)); ctypes.CDLL('{SOLVER}')"
+    for is_off in None, 1:
+        result = job(command=[executable, "-c", code], PYTHONUSERBASE=tmp_path / "user", PYTHONNOUSERSITE=is_off)
+        assert result.answers == [result.status == 0] == [flags != [] and not is_off], result
+
+
 def test_another_program_uses_the_active_environment(solver, tmp_path):
     assert job(SOLVER).status == 1
     assert repairs(job(SOLVER, VIRTUAL_ENV=tmp_path / "env")) == [(solver, None)]

@@ -32,6 +32,18 @@ Paths prefixes_of(const Process& process) {
   return prefixes;
 }
 
+// In the order of sys.path: a virtual environment, and unless that shuts them out, the user's and the installation's.
+Paths python_prefixes(const std::string& invoked_in, const std::string& executable) {
+  const std::string settings = invoked_in.empty() ? "" : sys::read_file(invoked_in + "/pyvenv.cfg");
+  Paths prefixes = {settings.empty() ? "" : invoked_in};
+  if (!settings.empty() && !contains(settings, "include-system-site-packages = true")) return prefixes;
+  const std::string user(environment("PYTHONUSERBASE")), base(directory_name(sys::home_of(executable)));
+  if (environment("PYTHONNOUSERSITE").empty()) prefixes.push_back(user.empty() ? sys::expand_home("~/.local") : user);
+  if (base == "/usr") prefixes.emplace_back("/usr/local");
+  prefixes.push_back(base);
+  return prefixes;
+}
+
 Paths wheel_directories(const Process& process, std::string_view near) {
   Paths directories;
   for (const std::string& site : sites_of(process, near)) {
@@ -164,19 +176,26 @@ Paths sites_of(const Process& process, std::string_view near) {
   Paths sites = {std::string(site_holding(near))};
   Paths prefixes = {prefix_of(process.invoked_as)};
   const std::string_view executable = file_name(process.loaded.at(0).path);
+  const bool has_release = executable.starts_with("python3.");
   if (is_python(process)) {
     for (const std::string_view entry : split(environment("PYTHONPATH"), ":")) add_once(sites, std::string(entry));
+    if (has_release) prefixes = python_prefixes(prefixes[0], process.loaded[0].path);
   } else {
     // Only for other programs: a Python has its own packages, whichever environment is active.
     for (const char* active : {"VIRTUAL_ENV", "CONDA_PREFIX"}) prefixes.emplace_back(environment(active));
   }
   for (const std::string& prefix : prefixes) {
     for (const std::string& name : prefix.empty() ? Paths() : sys::list_directory(prefix + "/lib")) {
-      if (name.starts_with(executable.starts_with("python3.") ? executable : "python3."))
-        add_once(sites, cat(prefix, "/lib/", name, "/site-packages"));
+      if (!name.starts_with(has_release ? executable : "python3.")) continue;
+      for (const char* kind : {"/site-packages", "/dist-packages"}) {
+        if (const std::string site = cat(prefix, "/lib/", name, kind); sys::exists(site)) add_once(sites, site);
+      }
     }
   }
-  for (const Links& file : process.loaded) add_once(sites, std::string(site_holding(file.path)));
+  // The core may be preloaded from any environment.
+  for (const Links& file : process.loaded) {
+    if (file_name(file.path) != "libgpushim.so") add_once(sites, std::string(site_holding(file.path)));
+  }
   std::erase(sites, "");
   return sites;
 }
