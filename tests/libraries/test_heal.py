@@ -290,6 +290,16 @@ def test_of_two_wheels_the_one_for_the_cuda_in_use_is_taken(site, provider, solv
         assert repairs(job(library(tmp_path / f"libcudart.so.{cuda}"), provider)) == [(right, None)]
 
 
+def test_a_toolkit_for_another_cuda_is_refused(tmp_path, older):
+    copy = library(tmp_path / "cuda/lib64" / SOLVER, returning(cusolverNew=2))
+    library(copy.with_name("libcudart.so.13"))
+    app = library(tmp_path / "libapp.so", answering("cusolverNew"), links=[copy])
+    variables = {"path": [older.parent], "CUDA_HOME": tmp_path / "cuda"}
+    assert repairs(job(library(tmp_path / "libcudart.so.13"), app, **variables)) == [(copy, older)]
+    result = job(library(tmp_path / "libcudart.so.12"), app, **variables)
+    assert refusal(result) == f"{copy} is for CUDA 13, and CUDA 12 is in use"
+
+
 def test_a_conda_prefix_for_another_cuda_is_refused(tmp_path):
     copy = library(tmp_path / "conda/lib" / SOLVER)
     (tmp_path / "conda/conda-meta").mkdir()

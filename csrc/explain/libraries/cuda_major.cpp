@@ -24,7 +24,13 @@ Paths cuda_majors_of(const Disk& disk, const std::string& file) {
   for (const std::string& name : disk.names_in(cat(directory_name(disk.home_of(file)), "/conda-meta"))) {
     if (const auto found = Pattern("^cuda-version-([0-9]+)").find(name)) return {std::string((*found)[1])};
   }
-  const std::string package = disk.site_of(file).empty() ? "" : disk.package_of(file).value_or("");
+  if (disk.site_of(file).empty()) {
+    // A toolkit keeps its libraries in one directory.
+    if (!nvidia_soname(file).has(NvidiaLibrary::toolkit)) return {};
+    const Paths majors = cuda_majors_among(disk.names_in(disk.home_of(file)));
+    return majors.size() == 1 ? majors : Paths();
+  }
+  const std::string package = disk.package_of(file).value_or("");
   const size_t space = package.rfind(' ');
   const std::string major = cuda_major_of({"", package.substr(0, space), package.substr(space + 1)});
   return major.empty() ? Paths() : Paths{major};

@@ -9,7 +9,7 @@ namespace gpushim::rules {
 // "12" for nixl-cu12, cupy-cuda12x or a version such as 2.5.1+cu124. Empty if the wheel does not tell.
 std::string cuda_major_of(const Wheel& wheel);
 
-// By the names of the file and of those that it links, or else by its package. Empty if nothing tells.
+// By the names of the file and of those that it links, or else by its package or toolkit. Empty if nothing tells.
 Paths cuda_majors_of(const Disk& disk, const std::string& file);
 
 // By their names alone.
