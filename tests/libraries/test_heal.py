@@ -170,6 +170,18 @@ def test_probes_under_other_names_and_plug_ins_still_fail(tmp_path):
     assert job("libnppabsent.so.77", CONDA_PREFIX=tmp_path / "conda").status == 0
 
 
+@pytest.mark.parametrize("major", [76, 78])
+def test_a_script_that_tries_several_releases_gets_the_one_that_it_always_did(major, site, solver, tmp_path):
+    other = library(tmp_path / f"toolkit/libcusolver.so.{major}", returning(cusolverNew=major))
+    code = f"import ctypes, gpushim\ntry: found = ctypes.CDLL('{SOLVER}')\n"
+    code += f"except OSError: found = ctypes.CDLL('{other.name}')\nprint(found.cusolverNew())"
+    variables = {"PYTHONPATH": on_python_path(site), "LD_LIBRARY_PATH": other.parent, "GPUSHIM_HEAL": "libraries"}
+    result = python(code, **variables)
+    assert (result.stdout, result.stderr) == (f"{major}\n", "")
+    in_use = library(tmp_path / "libcudart.so.12")
+    assert python(f"import ctypes; ctypes.CDLL('{in_use}')\n{code}", **variables).stdout == "2\n"
+
+
 def test_the_path_that_counts_is_the_one_that_the_loader_read(user, solver, older):
     code = "import ctypes, os, sys; os.environ['LD_LIBRARY_PATH'] = sys.argv[1]; import gpushim\n"
     code += f"print(ctypes.CDLL({str(user)!r}).answer())"

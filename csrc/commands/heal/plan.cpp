@@ -91,6 +91,19 @@ class Planner {
                                                                     : Paths();
   }
 
+  // Scripts try a library under one major version after another. Returns a neighbour that the loader would find.
+  [[nodiscard]] std::string other_release_of(const Fault& fault) const {
+    const std::string& name = fault.step.name;
+    std::string_view digits = major_version_of(name);
+    const std::string stem = name.substr(0, name.size() - digits.size());
+    const auto major = take_number(digits);
+    if (!major || name != opening_.name || !fault.step.file.path.empty() || !opens_for_others(fault.user)) return "";
+    return first_of({cat(stem, *major - 1), cat(stem, *major + 1)}, [&](const std::string& other) {
+      const auto steps = loads::walk({opening_.process, other, opening_.caller});
+      return steps.empty() || steps[0].is_new();
+    });
+  }
+
   [[nodiscard]] Error obstacle_to(const Fault& fault, const std::string& cure) const {
     const loads::Links* holder = opening_.process.holder_of(fault.step.soname());
     if (holder != nullptr && disk_.real_path(holder->path) != disk_.real_path(cure))
@@ -99,6 +112,8 @@ class Planner {
       const Paths its = rules::cuda_majors_of(disk_, cure), wanted = cuda_in_use(fault);
       if (!its.empty() && !wanted.empty() && std::ranges::count(wanted, its[0]) == 0)
         return cat(cure, " is for CUDA ", its[0], ", and CUDA ", join(wanted, " and "), " is in use");
+      if (const std::string other = wanted.empty() ? other_release_of(fault) : ""; !other.empty())
+        return cat("the loader would find ", other, ", and nothing tells which release the program is for");
     }
     if (opening_.name.empty() && cure.find_first_of(" :$") != cure.npos) return cat("LD_PRELOAD cannot hold ", cure);
     return sys::other_writer_of(cure);
