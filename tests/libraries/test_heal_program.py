@@ -90,6 +90,17 @@ def test_a_refusal_is_told_before_the_loader_fails(fault, tmp_path):
     assert (result.status, f"healing: not possible: {fault} {copy}" in result.stderr) == (127, True), result
 
 
+def test_a_copy_that_would_lose_its_users_run_path_as_a_preload_is_refused(tmp_path):
+    helper = library(tmp_path / "app/private/libhelper.so")
+    copy = library(tmp_path / "env/lib" / SOLVER, links=[helper])
+    inherited = ["-Wl,--disable-new-dtags,-rpath,$ORIGIN/private"]
+    app = library(tmp_path / "app/libapp.so", returning(answer=1), links=[copy], flags=inherited)
+    program = linked("answer", app, f"-Wl,--enable-new-dtags,-rpath,{app.parent}")
+    result = healed(program, CONDA_PREFIX=tmp_path / "env")
+    assert f"not possible: as a preload, {SOLVER} would not find libhelper.so" in result.stderr
+    assert f"{SOLVER}: cannot open" in result.stderr
+
+
 def test_scripts_static_programs_and_absent_ones_start_as_ever(tmp_path):
     (tmp_path / "script").write_text("#!/bin/sh\nexit 5\n")
     (tmp_path / "script").chmod(0o755)

@@ -53,6 +53,7 @@ class Planner {
     const Fault& first = repairs_[0].first;
     if (scene_.steps.empty()) return refused(first, "a run path holds $LIB or $PLATFORM, which gpushim cannot follow");
     if (const Error fault = remaining_fault(scene_, substitutes_)) return refused(first, *fault);
+    if (const Error fault = opening_.name.empty() ? fault_of_preloads() : Error()) return refused(first, *fault);
     for (const std::string& file : scene_.new_files()) {
       const Error writer = std::ranges::count(loaders_own, file) == 0 ? sys::other_writer_of(sys::tidy(file)) : Error();
       if (writer) return refused(first, *writer);
@@ -145,6 +146,18 @@ class Planner {
       if (sys::driver_version_of(file) == sys::driver_version_of(cure)) substitutes_.emplace(name, file);
     }
     scene_.steps = loads::walk(opening_, substitutes_);
+  }
+
+  // A preload gets no DT_RPATH from the library that needs it.
+  [[nodiscard]] Error fault_of_preloads() const {
+    loads::Opening start = opening_;
+    for (const loads::Step& step : scene_.steps) {
+      if (step.source == loads::Step::Source::substitute) start.process.loaded.push_back(step.file);
+    }
+    for (const loads::Step& step : loads::walk(start)) {
+      if (step.file.path.empty()) return cat("as a preload, ", file_name(step.user), " would not find ", step.name);
+    }
+    return {};
   }
 
   [[nodiscard]] Paths files_to_open() const {
