@@ -252,6 +252,12 @@ def test_a_wrong_copy_that_the_user_preloads_is_not_advised_on(user, older):
     assert (result.status, result.files, healing(result)) == (1, {older}, [])
 
 
+def test_the_option_is_not_advised_to_a_job_that_has_it(site, tmp_path):
+    broken = wheel(site, SOLVER, answering("nowhere"))
+    result = job(library(site / "app/libapp.so", links=[broken]))
+    assert (result.status, "missing-library]" in result.stderr, ADVICE in result.stderr) == (1, True, False), result
+
+
 def test_nothing_is_opened_for_a_load_that_would_fail_anyway(site, solver, tmp_path):
     absent = library(tmp_path / "libabsent.so.1")
     result = job(library(site / "app/libapp.so", links=[solver, absent]))

@@ -76,7 +76,8 @@ std::vector<Finding> find_conflicts(Context& context, Trace& chosen) {
   std::vector<Finding> found = rules::find_mixed_libraries(disk, chosen.files(), Severity::error);
   std::ranges::move(rules::find_older_families(disk, chosen.files()), std::back_inserter(found));
   const Python* python = context.python();
-  const Host host{python != nullptr ? python->executable : context.command(), python != nullptr, chosen.files()};
+  Host host{python != nullptr ? python->executable : context.command(), python != nullptr, chosen.files()};
+  host.is_forecast = true;
   return heal::with_advice(context, host, std::move(found));
 }
 

@@ -1,12 +1,14 @@
 #include "commands/heal/advice.h"
 
 #include "base/environment.h"
+#include "base/environment_copy.h"
 #include "base/files.h"
 #include "commands/heal/openings.h"
 #include "commands/heal/plan.h"
 #include "model/cxx_runtime.h"
 #include "model/loads/rivals.h"
 #include "model/nvidia_libraries.h"
+#include "model/options/options.h"
 
 namespace gpushim::commands::heal {
 namespace {
@@ -58,6 +60,11 @@ bool has_step(const loads::Opening& opening, const Blamed& blamed) {
 
 }  // namespace
 
+bool is_on() {
+  std::vector<Finding> problems;
+  return read_options(sys::copy_environment().value_or(""), problems).heal_libraries;
+}
+
 void add_advice(Context& context, const Host& host, Finding& finding, const std::string& asked_for) {
   const Blamed blamed = blamed_by(finding);
   if (loads::kind_of(blamed.name) == loads::Kind::other || !finding.detail("used_by").empty()) return;
@@ -83,7 +90,9 @@ void add_advice(Context& context, const Host& host, Finding& finding, const std:
   const Plan plan = plan_for(context, *opening, is_programs && host.loaded.empty() ? 0 : advice_trial_seconds);
   if (plan.refusal) return set_field(finding.details, {"healing", plan.refusal->detail("healing")});
   const auto cure = plan.substitutes.find(blamed.name);
-  if (cure == plan.substitutes.end()) return;
+  // If the option was on, it has had its chance: the load came before gpushim, or the repair failed.
+  const bool was_tried = !is_programs && !host.loaded.empty() && !host.is_forecast && is_on();
+  if (cure == plan.substitutes.end() || was_tried) return;
   set_field(finding.details, {"healing", cat("GPUSHIM_HEAL=libraries would load ", cure->second,
                                              is_programs ? ", under `gpushim run`" : "")});
 }

@@ -5,6 +5,9 @@
 
 namespace gpushim::commands::heal {
 
+// Whether GPUSHIM_HEAL has `libraries` here.
+bool is_on();
+
 // Adds it, if healing has anything to say about the library that `finding` blames. `asked_for` is the load that
 // failed, or empty.
 void add_advice(Context& context, const Host& host, Finding& finding, const std::string& asked_for = {});

@@ -43,6 +43,7 @@ struct Host {
   bool is_python = false;
   Paths loaded;
   Severity severity = Severity::error;  // of the failure
+  bool is_forecast = false;             // nothing has run, and `loaded` is what the loader would choose
 };
 
 // The cause of the loader's complaint in `message`, if it is of a known kind. `path` is the library that was asked for,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/environment.h"
-#include "base/environment_copy.h"
 #include "base/usage_error.h"
 #include "commands/children/child.h"
 #include "commands/heal/advice.h"
@@ -12,7 +11,6 @@
 #include "commands/load/libraries.h"
 #include "explain/libraries/mixed_libraries.h"
 #include "formats/elf/startup.h"
-#include "model/options/options.h"
 #include "packages/real_disk.h"
 
 namespace gpushim::commands {
@@ -70,8 +68,7 @@ Finding with_copy_from_elsewhere(Finding finding, const Complaint& complaint) {
 
 // What `gpushim run` would do with the same options, as far as that shows without starting a driver.
 heal::Plan healing_of(Context& context, const std::string& program) {
-  std::vector<Finding> problems;
-  if (!read_options(sys::copy_environment().value_or(""), problems).heal_libraries) return {};
+  if (!heal::is_on()) return {};
   const auto start = heal::start_of(program, environment("LD_PRELOAD"));
   return start ? heal::plan_for(context, *start, 0) : heal::Plan();
 }
