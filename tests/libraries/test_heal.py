@@ -308,6 +308,16 @@ def test_of_two_wheels_the_one_for_the_cuda_in_use_is_taken(site, provider, solv
         assert repairs(job(library(tmp_path / f"libcudart.so.{cuda}"), provider)) == [(right, None)]
 
 
+@pytest.mark.parametrize("entry", ["{}/linked", "{}/target/", "target"])
+def test_a_wheels_cuda_is_known_however_its_site_is_named(entry, tmp_path):
+    copy = wheel(tmp_path / "target", SOLVER, "")
+    (tmp_path / "linked").symlink_to("target")
+    files = [library(tmp_path / "libcudart.so.13"), library(tmp_path / "libapp.so", links=[copy])]
+    command = [sys.executable, "-c", "import ctypes, sys; [ctypes.CDLL(each) for each in sys.argv[1:]]"]
+    result = job(*files, command=command, PYTHONPATH=entry.format(tmp_path), cwd=tmp_path)
+    assert refusal(result) == f"{copy} is for CUDA 12, and CUDA 13 is in use"
+
+
 def test_a_toolkit_for_another_cuda_is_refused(tmp_path, older):
     copy = library(tmp_path / "cuda/lib64" / SOLVER, returning(cusolverNew=2))
     library(copy.with_name("libcudart.so.13"))

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/files.h"
 #include "commands/heal/faults.h"
 #include "commands/load/libraries.h"
 #include "explain/libraries/cuda_major.h"
@@ -28,6 +29,13 @@ void add_in_order(const std::vector<loads::Step>& steps, const loads::Step& step
     if (step.file.needs(other.name) || step.file.needs(other.soname())) add_in_order(steps, other, seen, order);
   }
   order.push_back(step.file.path);
+}
+
+// Spelt as the rivals in them are.
+Paths real_sites_of(const loads::Process& process) {
+  Paths sites = loads::sites_of(process);
+  for (std::string& site : sites) site = sys::real_path(site);
+  return sites;
 }
 
 class Planner {
@@ -225,7 +233,7 @@ class Planner {
   }
 
   const loads::Opening& opening_;
-  sys::RealDisk disk_{loads::sites_of(opening_.process)};
+  sys::RealDisk disk_{real_sites_of(opening_.process)};
   DriverTrials trials_;
   Scene scene_{disk_, opening_, loads::walk(opening_), opening_.process.was_given_own_cuda};
   loads::Substitutes substitutes_;
