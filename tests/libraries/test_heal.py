@@ -133,6 +133,25 @@ def test_a_python_takes_a_library_by_name_from_its_own_environment_only(tmp_path
     assert (result.answers, repairs(result), "file" in result.loud[0]["details"]) == ([2], [(own, None)], False)
 
 
+def test_the_environment_that_holds_gpushim_is_not_the_jobs(site, solver):
+    package = shutil.copytree(CORE.parents[1], site / "gpushim")
+    result = job(SOLVER, preload=False, LD_PRELOAD=package / "lib" / CORE.name)
+    assert (result.status, result.files, healing(result)) == (1, set(), [])
+
+
+@pytest.mark.parametrize("flags", [None, [], ["--system-site-packages"]], ids=str)
+def test_the_users_site_counts_where_python_imports_from_it(flags, tmp_path):
+    executable = os.path.realpath(sys.executable)
+    if flags is not None:
+        assert run(sys.executable, "-m", "venv", "--without-pip", *flags, tmp_path / "own").status == 0
+        executable = tmp_path / "own/bin/python"
+    copy = wheel(tmp_path / f"user/lib/python3.{sys.version_info.minor}/site-packages", SOLVER, "")
+    code = f"import ctypes, sys; print(int({str(copy.parents[3])!r} in sys.path)); ctypes.CDLL('{SOLVER}')"
+    for is_off in None, 1:
+        result = job(command=[executable, "-c", code], PYTHONUSERBASE=tmp_path / "user", PYTHONNOUSERSITE=is_off)
+        assert result.answers == [result.status == 0] == [flags != [] and not is_off], result
+
+
 def test_another_program_uses_the_active_environment(solver, tmp_path):
     assert job(SOLVER).status == 1
     assert repairs(job(SOLVER, VIRTUAL_ENV=tmp_path / "env")) == [(solver, None)]
@@ -149,6 +168,18 @@ def test_probes_under_other_names_and_plug_ins_still_fail(tmp_path):
         result = job(name, CONDA_PREFIX=tmp_path / "conda")
         assert (result.status, result.files, "GPUSHIM_HEAL" in result.stderr) == (1, set(), False), result
     assert job("libnppabsent.so.77", CONDA_PREFIX=tmp_path / "conda").status == 0
+
+
+@pytest.mark.parametrize("major", [76, 78])
+def test_a_script_that_tries_several_releases_gets_the_one_that_it_always_did(major, site, solver, tmp_path):
+    other = library(tmp_path / f"toolkit/libcusolver.so.{major}", returning(cusolverNew=major))
+    code = f"import ctypes, gpushim\ntry: found = ctypes.CDLL('{SOLVER}')\n"
+    code += f"except OSError: found = ctypes.CDLL('{other.name}')\nprint(found.cusolverNew())"
+    variables = {"PYTHONPATH": on_python_path(site), "LD_LIBRARY_PATH": other.parent, "GPUSHIM_HEAL": "libraries"}
+    result = python(code, **variables)
+    assert (result.stdout, result.stderr) == (f"{major}\n", "")
+    in_use = library(tmp_path / "libcudart.so.12")
+    assert python(f"import ctypes; ctypes.CDLL('{in_use}')\n{code}", **variables).stdout == "2\n"
 
 
 def test_the_path_that_counts_is_the_one_that_the_loader_read(user, solver, older):
@@ -221,6 +252,12 @@ def test_a_wrong_copy_that_the_user_preloads_is_not_advised_on(user, older):
     assert (result.status, result.files, healing(result)) == (1, {older}, [])
 
 
+def test_the_option_is_not_advised_to_a_job_that_has_it(site, tmp_path):
+    broken = wheel(site, SOLVER, answering("nowhere"))
+    result = job(library(site / "app/libapp.so", links=[broken]))
+    assert (result.status, "missing-library]" in result.stderr, ADVICE in result.stderr) == (1, True, False), result
+
+
 def test_nothing_is_opened_for_a_load_that_would_fail_anyway(site, solver, tmp_path):
     absent = library(tmp_path / "libabsent.so.1")
     result = job(library(site / "app/libapp.so", links=[solver, absent]))
@@ -269,6 +306,26 @@ def test_of_two_wheels_the_one_for_the_cuda_in_use_is_taken(site, provider, solv
     assert refusal(job(provider)) == f"nothing tells whether {newer} or {solver} is meant"
     for cuda, right in [(12, solver), (13, newer)]:
         assert repairs(job(library(tmp_path / f"libcudart.so.{cuda}"), provider)) == [(right, None)]
+
+
+@pytest.mark.parametrize("entry", ["{}/linked", "{}/target/", "target"])
+def test_a_wheels_cuda_is_known_however_its_site_is_named(entry, tmp_path):
+    copy = wheel(tmp_path / "target", SOLVER, "")
+    (tmp_path / "linked").symlink_to("target")
+    files = [library(tmp_path / "libcudart.so.13"), library(tmp_path / "libapp.so", links=[copy])]
+    command = [sys.executable, "-c", "import ctypes, sys; [ctypes.CDLL(each) for each in sys.argv[1:]]"]
+    result = job(*files, command=command, PYTHONPATH=entry.format(tmp_path), cwd=tmp_path)
+    assert refusal(result) == f"{copy} is for CUDA 12, and CUDA 13 is in use"
+
+
+def test_a_toolkit_for_another_cuda_is_refused(tmp_path, older):
+    copy = library(tmp_path / "cuda/lib64" / SOLVER, returning(cusolverNew=2))
+    library(copy.with_name("libcudart.so.13"))
+    app = library(tmp_path / "libapp.so", answering("cusolverNew"), links=[copy])
+    variables = {"path": [older.parent], "CUDA_HOME": tmp_path / "cuda"}
+    assert repairs(job(library(tmp_path / "libcudart.so.13"), app, **variables)) == [(copy, older)]
+    result = job(library(tmp_path / "libcudart.so.12"), app, **variables)
+    assert refusal(result) == f"{copy} is for CUDA 13, and CUDA 12 is in use"
 
 
 def test_a_conda_prefix_for_another_cuda_is_refused(tmp_path):

@@ -17,13 +17,13 @@ using loads::Kind;
 using loads::Step;
 using Source = Step::Source;
 
-// Those of its rivals that the loader would take for that name, once they are loaded.
+// Those of its rivals that the loader would take for that name, once they are loaded, but for the toolkit's stubs.
 Paths usable_rivals(const Scene& scene, const Step& step) {
   if (std::ranges::count(scene.left_alone, step.name) != 0) return {};
   Paths rivals = loads::rivals_of(scene.opening.process, step);
   std::erase_if(rivals, [&](const std::string& rival) {
     const auto links = loads::read_links(rival);
-    return !links || links->soname != step.soname();
+    return !links || links->soname != step.soname() || contains(scene.disk.real_path(rival), "/stubs/");
   });
   return rivals;
 }
@@ -82,6 +82,9 @@ std::optional<Fault> wrong_driver(const Step& step, const Paths& rivals, DriverT
 std::optional<Fault> other_drivers_part(const Scene& scene, const Step& step, const Paths& rivals) {
   const std::string driver = scene.opening.process.holder_of("libcuda.so.1")->path;
   const std::string wanted = sys::driver_version_of(driver), got = sys::driver_version_of(step.file.path);
+  // NVML has to match the kernel module, whichever libcuda is in use.
+  if (step.name.starts_with("libnvidia-ml.") && !got.empty() && got == sys::read_machine().module_version)
+    return std::nullopt;
   const std::string beside = cat(directory_name(step.file.path), "/libcuda.so.1");
   const bool is_anothers =
       !wanted.empty() && !got.empty()
@@ -170,10 +173,11 @@ std::optional<Fault> exported_libstdcxx(const Scene& scene) {
     if (std::ranges::any_of(scene.opening.process.loaded, came_first)) break;
     const Step step{shared, copy.file.path, copy.own_directories};
     Paths rivals = usable_rivals(scene, step);
-    // The newest, since it has to serve all that is loaded later.
-    std::stable_sort(rivals.begin(), rivals.end(), [&](const std::string& one, const std::string& other) {
-      return scene.disk.library(one).versions.size() > scene.disk.library(other).versions.size();
-    });
+    // Only the newest will do, since it has to serve all that is loaded later.
+    const auto versions = [&](const std::string& rival) { return scene.disk.library(rival).versions.size(); };
+    size_t most = 0;
+    for (const std::string& rival : rivals) most = std::max(most, versions(rival));
+    std::erase_if(rivals, [&](const std::string& rival) { return versions(rival) < most; });
     return as_risk(fault_of(
         step, cat(file_name(step.user), " exports a static libstdc++, which would replace a part of it"), rivals));
   }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/files.h"
 #include "commands/heal/faults.h"
 #include "commands/load/libraries.h"
 #include "explain/libraries/cuda_major.h"
@@ -30,6 +31,13 @@ void add_in_order(const std::vector<loads::Step>& steps, const loads::Step& step
   order.push_back(step.file.path);
 }
 
+// Spelt as the rivals in them are.
+Paths real_sites_of(const loads::Process& process) {
+  Paths sites = loads::sites_of(process);
+  for (std::string& site : sites) site = sys::real_path(site);
+  return sites;
+}
+
 class Planner {
  public:
   Planner(Context& context, const loads::Opening& opening, double trial_seconds)
@@ -53,6 +61,7 @@ class Planner {
     const Fault& first = repairs_[0].first;
     if (scene_.steps.empty()) return refused(first, "a run path holds $LIB or $PLATFORM, which gpushim cannot follow");
     if (const Error fault = remaining_fault(scene_, substitutes_)) return refused(first, *fault);
+    if (const Error fault = opening_.name.empty() ? fault_of_preloads() : Error()) return refused(first, *fault);
     for (const std::string& file : scene_.new_files()) {
       const Error writer = std::ranges::count(loaders_own, file) == 0 ? sys::other_writer_of(sys::tidy(file)) : Error();
       if (writer) return refused(first, *writer);
@@ -91,6 +100,19 @@ class Planner {
                                                                     : Paths();
   }
 
+  // Scripts try a library under one major version after another. Returns a neighbour that the loader would find.
+  [[nodiscard]] std::string other_release_of(const Fault& fault) const {
+    const std::string& name = fault.step.name;
+    std::string_view digits = major_version_of(name);
+    const std::string stem = name.substr(0, name.size() - digits.size());
+    const auto major = take_number(digits);
+    if (!major || name != opening_.name || !fault.step.file.path.empty() || !opens_for_others(fault.user)) return "";
+    return first_of({cat(stem, *major - 1), cat(stem, *major + 1)}, [&](const std::string& other) {
+      const auto steps = loads::walk({opening_.process, other, opening_.caller});
+      return steps.empty() || steps[0].is_new();
+    });
+  }
+
   [[nodiscard]] Error obstacle_to(const Fault& fault, const std::string& cure) const {
     const loads::Links* holder = opening_.process.holder_of(fault.step.soname());
     if (holder != nullptr && disk_.real_path(holder->path) != disk_.real_path(cure))
@@ -99,6 +121,8 @@ class Planner {
       const Paths its = rules::cuda_majors_of(disk_, cure), wanted = cuda_in_use(fault);
       if (!its.empty() && !wanted.empty() && std::ranges::count(wanted, its[0]) == 0)
         return cat(cure, " is for CUDA ", its[0], ", and CUDA ", join(wanted, " and "), " is in use");
+      if (const std::string other = wanted.empty() ? other_release_of(fault) : ""; !other.empty())
+        return cat("the loader would find ", other, ", and nothing tells which release the program is for");
     }
     if (opening_.name.empty() && cure.find_first_of(" :$") != cure.npos) return cat("LD_PRELOAD cannot hold ", cure);
     return sys::other_writer_of(cure);
@@ -130,6 +154,18 @@ class Planner {
       if (sys::driver_version_of(file) == sys::driver_version_of(cure)) substitutes_.emplace(name, file);
     }
     scene_.steps = loads::walk(opening_, substitutes_);
+  }
+
+  // A preload gets no DT_RPATH from the library that needs it.
+  [[nodiscard]] Error fault_of_preloads() const {
+    loads::Opening start = opening_;
+    for (const loads::Step& step : scene_.steps) {
+      if (step.source == loads::Step::Source::substitute) start.process.loaded.push_back(step.file);
+    }
+    for (const loads::Step& step : loads::walk(start)) {
+      if (step.file.path.empty()) return cat("as a preload, ", file_name(step.user), " would not find ", step.name);
+    }
+    return {};
   }
 
   [[nodiscard]] Paths files_to_open() const {
@@ -197,7 +233,7 @@ class Planner {
   }
 
   const loads::Opening& opening_;
-  sys::RealDisk disk_{loads::sites_of(opening_.process)};
+  sys::RealDisk disk_{real_sites_of(opening_.process)};
   DriverTrials trials_;
   Scene scene_{disk_, opening_, loads::walk(opening_), opening_.process.was_given_own_cuda};
   loads::Substitutes substitutes_;

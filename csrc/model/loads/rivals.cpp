@@ -32,6 +32,18 @@ Paths prefixes_of(const Process& process) {
   return prefixes;
 }
 
+// In the order of sys.path: a virtual environment, and unless that shuts them out, the user's and the installation's.
+Paths python_prefixes(const std::string& invoked_in, const std::string& executable) {
+  const std::string settings = invoked_in.empty() ? "" : sys::read_file(invoked_in + "/pyvenv.cfg");
+  Paths prefixes = {settings.empty() ? "" : invoked_in};
+  if (!settings.empty() && !contains(settings, "include-system-site-packages = true")) return prefixes;
+  const std::string user(environment("PYTHONUSERBASE")), base(directory_name(sys::home_of(executable)));
+  if (environment("PYTHONNOUSERSITE").empty()) prefixes.push_back(user.empty() ? sys::expand_home("~/.local") : user);
+  if (base == "/usr") prefixes.emplace_back("/usr/local");
+  prefixes.push_back(base);
+  return prefixes;
+}
+
 Paths wheel_directories(const Process& process, std::string_view near) {
   Paths directories;
   for (const std::string& site : sites_of(process, near)) {
@@ -92,14 +104,18 @@ Paths cuda_rivals(const Process& process, const Step& step) {
   return is_packaged && copies.starts_with(step.file.path) ? Paths() : copies.other_than(step.file.path);
 }
 
+// A driver's file goes by its soname, unless that link is missing or stale.
+std::string link_or_file(const std::string& link, const std::string& file) {
+  return sys::real_path(link) == sys::real_path(file) ? link : file;
+}
+
 Paths driver_rivals(const Process& process, const Step& step) {
   if (step.source == Step::Source::nowhere && step.name != driver_soname) return {};
   Copies copies;
   if (const Links* loaded = process.holder_of(driver_soname)) copies.add(loaded->path);
   if (const std::string own = sys::machines_own_libcuda(sys::read_machine()); !own.empty()) {
     if (sys::real_path(own) == sys::real_path(step.file.path)) return {};
-    const std::string link = cat(directory_name(own), '/', driver_soname);
-    copies.add(sys::real_path(link) == sys::real_path(own) ? link : own);
+    copies.add(link_or_file(cat(directory_name(own), '/', driver_soname), own));
   }
   copies.add(step.own_directories, driver_soname);
   for (const std::string& file : sys::find_driver_files(driver_soname)) copies.add(file);
@@ -111,9 +127,9 @@ Paths driver_part_rivals(const Process& process, const Step& step) {
   Copies copies;
   if (const Links* driver = process.holder_of(driver_soname)) {
     const std::string home(directory_name(sys::real_path(driver->path)));
-    copies.add(
-        cat(home, '/', step.name.substr(0, step.name.find(".so")), ".so.", sys::driver_version_of(driver->path)));
-    copies.add(cat(home, '/', step.soname()));
+    const std::string stem = step.name.substr(0, step.name.find(".so")), link = cat(home, '/', step.soname());
+    copies.add(link_or_file(link, cat(home, '/', stem, ".so.", sys::driver_version_of(driver->path))));
+    copies.add(link);
   }
   if (copies.starts_with(step.file.path)) return {};
   if (step.source == Step::Source::nowhere) {
@@ -126,6 +142,7 @@ Paths driver_part_rivals(const Process& process, const Step& step) {
 Paths libstdcxx_rivals(const Process& process, const Step& step) {
   Copies copies;
   copies.add(step.own_directories, cxx_runtime::shared_name);
+  copies.add(process.loaded.at(0).rpath, cxx_runtime::shared_name);
   for (const std::string& prefix : prefixes_of(process)) copies.add(cat(prefix, "/lib/", cxx_runtime::shared_name));
   copies.add(process.library_path, cxx_runtime::shared_name);
   for (const std::string& file : cached_copies(cxx_runtime::shared_name)) {
@@ -159,19 +176,26 @@ Paths sites_of(const Process& process, std::string_view near) {
   Paths sites = {std::string(site_holding(near))};
   Paths prefixes = {prefix_of(process.invoked_as)};
   const std::string_view executable = file_name(process.loaded.at(0).path);
+  const bool has_release = executable.starts_with("python3.");
   if (is_python(process)) {
     for (const std::string_view entry : split(environment("PYTHONPATH"), ":")) add_once(sites, std::string(entry));
+    if (has_release) prefixes = python_prefixes(prefixes[0], process.loaded[0].path);
   } else {
     // Only for other programs: a Python has its own packages, whichever environment is active.
     for (const char* active : {"VIRTUAL_ENV", "CONDA_PREFIX"}) prefixes.emplace_back(environment(active));
   }
   for (const std::string& prefix : prefixes) {
     for (const std::string& name : prefix.empty() ? Paths() : sys::list_directory(prefix + "/lib")) {
-      if (name.starts_with(executable.starts_with("python3.") ? executable : "python3."))
-        add_once(sites, cat(prefix, "/lib/", name, "/site-packages"));
+      if (!name.starts_with(has_release ? executable : "python3.")) continue;
+      for (const char* kind : {"/site-packages", "/dist-packages"}) {
+        if (const std::string site = cat(prefix, "/lib/", name, kind); sys::exists(site)) add_once(sites, site);
+      }
     }
   }
-  for (const Links& file : process.loaded) add_once(sites, std::string(site_holding(file.path)));
+  // The core may be preloaded from any environment.
+  for (const Links& file : process.loaded) {
+    if (file_name(file.path) != "libgpushim.so") add_once(sites, std::string(site_holding(file.path)));
+  }
   std::erase(sites, "");
   return sites;
 }
