@@ -222,3 +222,9 @@ def test_only_an_exception_that_may_name_a_library_loads_the_table(message, asks
         "print('gpushim._tools' in sys.modules)"
     )
     assert python(code).stdout == f"{asks}\n"
+
+
+def test_a_function_that_is_looked_up_by_name_is_not_a_need_of_its_library(tmp_path):
+    old = library(tmp_path / "libold.so", '#include <stdio.h>\nvoid present(void) { puts(""); }')
+    result = python(f"import gpushim, ctypes; ctypes.CDLL({str(old)!r}).absent")
+    assert ("the program looks for absent in libold.so" in result.stderr, "rebuild" in result.stderr) == (True, False)

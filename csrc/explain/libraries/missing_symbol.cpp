@@ -55,6 +55,12 @@ class MissingSymbol {
   }
 
   [[nodiscard]] Finding explain() const {
+    if (is_looked_up()) {
+      return failure_.finding("missing-symbol", user_,
+                              cat("the program looks for ", name_, " in ", who_, ", which lacks it"),
+                              cat("check the name, or use a release of ", who_, " that has it"),
+                              {{"symbol", readable_}, {"mangled", symbol_}});
+    }
     for (Finding& conflict : find_mixed_libraries(disk_, files_, failure_.severity)) {
       if (conflict.detail("symbol").empty() || conflict.detail("file") != user_) continue;
       set_field(conflict.details, {"symbol", readable_});
@@ -78,6 +84,12 @@ class MissingSymbol {
     std::string readable;
     std::string file;
   };
+
+  // dlsym complains in the same words as a failed load, but names the library that was searched.
+  [[nodiscard]] bool is_looked_up() const {
+    const Names imports = disk_.imports(user_);
+    return !imports.empty() && std::ranges::count(imports, symbol_) == 0 && !disk_.defines(user_, symbol_);
+  }
 
   // The C++ symbols of the same name, whatever their parameters.
   [[nodiscard]] std::vector<Namesake> namesakes(const Paths& files) const {

@@ -2,6 +2,7 @@
 //
 // Before each dlopen the core walks the load. If some library in it has a rival, the explainer plans the repair, and
 // the core opens the planned files by path. The real dlopen then finds their sonames taken, and searches no further.
+// A substitute is never unloaded. A function that the program fetches with dlsym is not seen as a need.
 #pragma once
 
 #include <cstdint>

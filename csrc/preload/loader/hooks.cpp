@@ -9,8 +9,9 @@
 namespace gpushim::loader {
 namespace {
 
-// Every table of hooks that has been installed. Only the load hook appends, and any thread may read up to the count.
-constinit std::array<std::span<const Hook>, 5> tables{};
+// The tables of hooks that have been installed, of these: the driver's, the trail's, dlopen's, dladdr's, and the
+// allocator guard's two. They are appended under the loader's lock, and any thread may read up to the count.
+constinit std::array<std::span<const Hook>, 6> tables{};
 constinit std::atomic<size_t> table_count{0};
 
 const Hook* hook_with_wrapper(uintptr_t address) {

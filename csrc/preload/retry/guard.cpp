@@ -168,7 +168,7 @@ class Retry final : public Guard {
     if (!worth_retrying(call, tries.latest)) {
       if (tries.count == 1) return;
       return Messages(call, step_of(call), tries, tries.previous)
-          .exhausted(cat(", and then with ", driver::describe(tries.latest), ", which waiting cannot cure"));
+          .exhausted(cat(", and then with ", driver::describe(tries.latest), ", which is not transient"));
     }
 
     const Step step = step_of(call);
