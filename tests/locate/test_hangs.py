@@ -58,8 +58,14 @@ def ranks(job, tmp_path):
 
 
 def await_notes(folder, state, count):
+    """A process logs its stall again when a further stream stalls, so its stalls count as one."""
+
+    def logged():
+        pids = [each["pid"] for each in read_logs(folder) if each["details"].get("state") == state]
+        return len(set(pids) if state == "stalled" else pids)
+
     deadline = time.monotonic() + 60
-    while sum(each["details"].get("state") == state for each in read_logs(folder)) < count:
+    while logged() < count:
         assert time.monotonic() < deadline
         time.sleep(0.05)
 

@@ -128,16 +128,15 @@ bool update(Watch& seen, const Snapshot& process, int looks) {
   return true;
 }
 
-void look(int looks) {
+// The caller holds the lock on `seen` throughout, so that the process cannot exit with a note half made.
+void look(Watch& seen, int looks) {
   // A dead context's work stays pending, and has had its own finding.
-  const auto process = journal::has("context-dead") ? std::nullopt : own_snapshot();
-  auto seen = watch.lock();
-  if (!process || seen->has_exited) return;
-  const Logged before = seen->logged;
-  const bool has_recovered = update(*seen, *process, looks);
-  const Logged now = seen->logged;
-  seen->has_logged |= now != before;
-  seen.reset();
+  const auto process = seen.has_exited || journal::has("context-dead") ? std::nullopt : own_snapshot();
+  if (!process) return;
+  const Logged before = seen.logged;
+  const bool has_recovered = update(seen, *process, looks);
+  const Logged& now = seen.logged;
+  seen.has_logged |= now != before;
 
   is_waiting = now.is_idle || (!now.stalls.empty() && !now.others_progress);
   if (now != before && !now.stalls.empty()) {
@@ -166,9 +165,9 @@ void watch_for_ever(int pause_us) {
     for (int left = pause_us, nap = 0; left > 0; left -= nap) {
       usleep(nap = is_waiting ? std::min(left, glance_us) : left);
       const uint64_t before = std::exchange(stamp, glance());
-      if (is_waiting && stamp != before) contained([] { look(0); });
+      if (is_waiting && stamp != before) contained([] { look(*watch.lock(), 0); });
     }
-    contained([] { look(1); });
+    contained([] { look(*watch.lock(), 1); });
   }
 }
 
@@ -183,9 +182,10 @@ void start_watcher() {
 }
 
 void log_exit(bool failed) {
-  if (!watch.lock()->has_logged) return;
-  look(0);
-  watch.lock()->has_exited = true;
+  const auto seen = watch.lock();
+  if (!seen->has_logged) return;
+  look(*seen, 0);
+  seen->has_exited = true;
   if (!failed) log_note("finished", "the process finishes, after a wait");
 }
 
