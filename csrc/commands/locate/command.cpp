@@ -7,13 +7,15 @@
 #include "commands/locate/dumps.h"
 #include "commands/locate/groups.h"
 #include "commands/locate/processes.h"
+#include "model/driver_abi.h"
 
 namespace gpushim::commands {
 namespace {
 
 void print_stream(const Value& stream, const char* pace) {
-  constexpr int64_t per_thread_stream = 2;
-  const int64_t handle = stream["stream"].number(), behind = stream["pending"].number() - 1;
+  using driver::abi::per_thread_stream;
+  const auto handle = static_cast<uintptr_t>(stream["stream"].number());
+  const int64_t behind = stream["pending"].number() - 1;
   const std::string name = handle < per_thread_stream    ? "the default stream"
                            : handle == per_thread_stream ? "a thread's default stream"
                                                          : "stream " + in_hex(handle);
